@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: setup demo test check export study
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/uncreg demo
+
+# The examples in the notebooks are the unit tests; tests/ has the end-to-end ones.
+test: setup
+	OMP_NUM_THREADS=1 $(BIN)/nbdev-test nbs/api --n-workers 2
+	$(BIN)/pytest
+
+check: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python tests/check_exports.py
+
+export: setup
+	$(BIN)/nbdev-export
+
+study: setup
+	$(BIN)/uncreg study

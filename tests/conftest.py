@@ -1,0 +1,93 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from uncreg.cli.main import app
+
+FIXTURES = Path(__file__).parent / "fixtures"
+TINY = FIXTURES / "encoder"
+MOODS = {"awful": 1, "poor": 2, "fine": 3, "good": 4, "superb": 5}
+THINGS = [
+    "food",
+    "service",
+    "room",
+    "view",
+    "staff",
+    "music",
+    "price",
+    "coffee",
+    "garden",
+    "bed",
+    "pool",
+    "soup",
+]
+
+needs_data = pytest.mark.skipif(
+    not os.environ.get("UNCREG_DATA"), reason="set UNCREG_DATA to a folder of the public data sets"
+)
+
+
+def reviews(rows, seed=0):
+    """Made-up reviews whose stars follow one word, with a second text that may share the mood."""
+    random = np.random.default_rng(seed)
+    moods, others = random.choice(list(MOODS), (2, rows))
+    things = [" ".join(random.choice(THINGS, 4)) for _ in range(rows)]
+    stars = np.array([MOODS[mood] for mood in moods])
+    return pd.DataFrame(
+        {
+            "review": [f"{mood} {thing}" for mood, thing in zip(moods, things, strict=True)],
+            "reply": [f"{thing} was {mood}" for mood, thing in zip(others, things, strict=True)],
+            "stars": np.clip(random.normal(stars, 0.4), 1, 5).round(2),
+        }
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UNCREG_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def run(*arguments, code=0, stdin=None):
+    """Run a command in this process, and check its exit code."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory, own_cache):
+    """The folder of a quick model of reviews."""
+    home = tmp_path_factory.mktemp("saved")
+    reviews(300).to_csv(home / "train.csv", index=False)
+    run(
+        "fit",
+        home / "train.csv",
+        "--text",
+        "review",
+        "--label",
+        "stars",
+        "--range",
+        1,
+        5,
+        "--encoder",
+        TINY,
+        "--out",
+        home / "model",
+    )
+    return home / "model"
+
+
+def read(path, **options):
+    return pd.read_csv(path, keep_default_na=False, na_values=[""], **options)
