@@ -11,9 +11,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from uncreg.workflows.learning import active_learning as active_learning
-    from uncreg.workflows.learning import self_train as self_train
-
     from uncreg.core.errors import UncregError as UncregError
     from uncreg.core.errors import UncregWarning as UncregWarning
     from uncreg.data.registry import load_dataset as load_dataset
@@ -21,6 +18,8 @@ if TYPE_CHECKING:
     from uncreg.models.base import load as load
     from uncreg.models.regressor import TextRegressor as TextRegressor
     from uncreg.predictions import Prediction as Prediction
+    from uncreg.workflows.learning import active_learning as active_learning
+    from uncreg.workflows.learning import self_train as self_train
 
 # %% ../nbs/api/package.ipynb #3e6616b2
 _all_ = [

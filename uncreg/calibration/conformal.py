@@ -9,10 +9,10 @@ __all__ = ['cross_fitted', 'Calibration']
 from dataclasses import dataclass, replace
 
 import numpy as np
+
 from .raters import Disagreement, rating_counts, std_for_raters
 from .scale import ScaleModel
 from .tolerance import safe_threshold
-
 from ..core.arrays import Array
 from ..core.errors import UncregError, counted, warn
 from ..core.storage import stored

@@ -9,8 +9,8 @@ __all__ = ['rating_counts', 'rater_variance', 'row_weights', 'Disagreement', 'st
 from dataclasses import dataclass
 
 import numpy as np
-from .scale import even_knots, hats
 
+from .scale import even_knots, hats
 from ..core.arrays import Array
 from ..core.storage import stored
 

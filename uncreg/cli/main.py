@@ -14,6 +14,7 @@ from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+
 from uncreg.cli.options import (
     Data,
     Device,
@@ -29,7 +30,6 @@ from uncreg.cli.options import (
     Task,
     command,
 )
-
 from ..core.errors import UncregError, counted
 
 # %% ../../nbs/api/cli/main.ipynb #aeb0bcb5
@@ -137,9 +137,8 @@ def fit(
     device: Device = None,
 ) -> None:
     """Learn from rated texts, and write a model with its report."""
-    from uncreg.workflows.fit import fit_files
-
     from uncreg.reporting.words import as_plain_text
+    from uncreg.workflows.fit import fit_files
 
     settings = {
         name.strip(): value for name, _, value in (item.partition("=") for item in setting or ())
@@ -268,9 +267,8 @@ def recalibrate(
     device: Device = None,
 ) -> None:
     """Set a model's error bars from a few labelled rows of a new domain."""
-    from uncreg.workflows.fit import recalibrate_file
-
     from uncreg.reporting.words import as_plain_text
+    from uncreg.workflows.fit import recalibrate_file
 
     new, before, after = recalibrate_file(
         model, data, reading, out, level=level, encoder=encoder, device=device

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Array', 'Matrix', 'as_numbers', 'blocks', 'DiskMatrix']
 
-# %% ../../nbs/api/core/arrays.ipynb #29ac9625
+# %% ../../nbs/api/core/arrays.ipynb #e607b75a
 from collections.abc import Iterator
 from typing import IO, Any, TypeAlias
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .errors import UncregError, first_few
 
-# %% ../../nbs/api/core/arrays.ipynb #bc834a84
+# %% ../../nbs/api/core/arrays.ipynb #6a4bc31f
 Array: TypeAlias = NDArray[Any]
 
 
@@ -39,7 +39,7 @@ def blocks(length: int, size: int = 2048) -> Iterator[slice]:
     """Consecutive slices that cover `length` rows."""
     return (slice(start, min(start + size, length)) for start in range(0, length, size))
 
-# %% ../../nbs/api/core/arrays.ipynb #dbb03668
+# %% ../../nbs/api/core/arrays.ipynb #bcf792a0
 class DiskMatrix:
     """Rows of float32, appended to an open file and read back by slice or index."""
 

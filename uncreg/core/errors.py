@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['UncregError', 'UncregWarning', 'warn', 'counted', 'first_few', 'suggestion', 'check_share']
 
-# %% ../../nbs/api/core/errors.ipynb #b34f999b
+# %% ../../nbs/api/core/errors.ipynb #310bc02a
 import difflib
 import warnings
 from collections.abc import Iterable, Sequence
 
-# %% ../../nbs/api/core/errors.ipynb #67db7dd1
+# %% ../../nbs/api/core/errors.ipynb #909c10c9
 class UncregError(ValueError):
     """The input cannot be used as given."""
 
@@ -23,7 +23,7 @@ def warn(message: str) -> None:
     """Raise an `UncregWarning`."""
     warnings.warn(message, UncregWarning, stacklevel=3)
 
-# %% ../../nbs/api/core/errors.ipynb #c3b80f41
+# %% ../../nbs/api/core/errors.ipynb #e75933bf
 def counted(count: int, noun: str) -> str:
     """A count with its noun, such as `1 row` or `1,200 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['partial_name', 'atomic_file', 'write_text', 'check_writable', 'check_output', 'sha256_of']
 
-# %% ../../nbs/api/core/files.ipynb #480456b0
+# %% ../../nbs/api/core/files.ipynb #d1b25d21
 import hashlib
 import os
 import secrets
@@ -17,7 +17,7 @@ from typing import IO
 
 from .errors import UncregError
 
-# %% ../../nbs/api/core/files.ipynb #928efbcc
+# %% ../../nbs/api/core/files.ipynb #e8bfd601
 def partial_name(path: Path) -> Path:
     """A hidden, unused name beside `path`."""
     return path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
@@ -54,7 +54,7 @@ def write_text(path: str | Path, text: str) -> None:
     with atomic_file(path) as file:
         file.write(text.encode(errors="replace"))
 
-# %% ../../nbs/api/core/files.ipynb #189b83e1
+# %% ../../nbs/api/core/files.ipynb #8f9ae54d
 def check_writable(path: str | Path) -> None:
     """Refuse a path whose folder cannot be made or written to."""
     parent = next(folder for folder in Path(path).resolve().parents if folder.exists())

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['progress']
 
-# %% ../../nbs/api/core/progress.ipynb #d63c6c04
+# %% ../../nbs/api/core/progress.ipynb #35f7dae4
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-# %% ../../nbs/api/core/progress.ipynb #2f967065
+# %% ../../nbs/api/core/progress.ipynb #1cd4d1b6
 _shown = ContextVar("shown", default=False)
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['stored', 'pack', 'unpack']
 
-# %% ../../nbs/api/core/storage.ipynb #f3593ba9
+# %% ../../nbs/api/core/storage.ipynb #cbbb844a
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ import numpy as np
 
 from .arrays import Array
 
-# %% ../../nbs/api/core/storage.ipynb #52b17ba3
+# %% ../../nbs/api/core/storage.ipynb #76f22345
 _Class = TypeVar("_Class", bound=type)
 _classes: dict[str, type] = {}
 _tags: dict[type, str] = {}

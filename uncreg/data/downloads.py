@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['pinned_files', 'data_folder', 'fetch']
 
-# %% ../../nbs/api/data/downloads.ipynb #4eec9ed6
+# %% ../../nbs/api/data/downloads.ipynb #aab27df0
 import json
 import os
 from functools import cache
@@ -18,7 +18,7 @@ from ..core.cache import cache_folder
 from ..core.errors import UncregError
 from ..core.files import sha256_of
 
-# %% ../../nbs/api/data/downloads.ipynb #2e627bb0
+# %% ../../nbs/api/data/downloads.ipynb #dcf76b58
 @cache
 def pinned_files() -> dict[str, dict[str, str]]:
     """The `url` and `sha256` of each file, by its relative name."""

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['sheet_names', 'Sheet', 'Parquet', 'Json']
 
-# %% ../../nbs/api/data/formats.ipynb #58514085
+# %% ../../nbs/api/data/formats.ipynb #47a0c8f5
 import io
 import json
 import re
@@ -18,11 +18,11 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from .sources import MAX_COLUMNS, MAX_NESTING, MAX_ROW, MAX_WORKBOOK, Record, Source
 
 from ..core.errors import UncregError
+from .sources import MAX_COLUMNS, MAX_NESTING, MAX_ROW, MAX_WORKBOOK, Record, Source
 
-# %% ../../nbs/api/data/formats.ipynb #a16ad2a4
+# %% ../../nbs/api/data/formats.ipynb #88b95984
 @contextmanager
 def _readable(source: Source, kind: str) -> Iterator[None]:
     try:
@@ -32,7 +32,7 @@ def _readable(source: Source, kind: str) -> Iterator[None]:
     except Exception as error:  # these libraries raise almost anything on a damaged file
         raise UncregError(f"{source.name} is damaged, or is not {kind}: {str(error)[:200]}") from None
 
-# %% ../../nbs/api/data/formats.ipynb #90cd3418
+# %% ../../nbs/api/data/formats.ipynb #ca3f5360
 @contextmanager
 def _workbook(source: Source) -> Iterator[Any]:
     from openpyxl import load_workbook
@@ -75,7 +75,7 @@ class Sheet:
             for number, cells in enumerate(sheet.iter_rows(values_only=True), 1):
                 yield number, [_unescape(cell) for cell in cells]
 
-# %% ../../nbs/api/data/formats.ipynb #b3054b9e
+# %% ../../nbs/api/data/formats.ipynb #e4123dd8
 @dataclass(frozen=True)
 class Parquet:
     source: Source
@@ -92,7 +92,7 @@ class Parquet:
                 for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
                     yield (number := number + 1), list(cells)
 
-# %% ../../nbs/api/data/formats.ipynb #9fb6d5f5
+# %% ../../nbs/api/data/formats.ipynb #2854cdd6
 def _json_values(source: Source, encoding: str) -> Iterator[Any]:
     """The items of a top-level array, or else the top-level values one after another."""
     decoder, gap = json.JSONDecoder(strict=False), re.compile(r"[\s,]*")

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['decimal_marks', 'parse_number']
 
-# %% ../../nbs/api/data/numbers.ipynb #7fe9d396
+# %% ../../nbs/api/data/numbers.ipynb #8f531c53
 import math
 import numbers
 import re
 from decimal import Decimal
 from typing import Any
 
-# %% ../../nbs/api/data/numbers.ipynb #4fba251b
+# %% ../../nbs/api/data/numbers.ipynb #abf4c12d
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "nil", "-", "–", "—", "?", ".", "<na>"}
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER = {

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DATASETS', 'Dataset', 'describe_dataset', 'load_dataset']
 
-# %% ../../nbs/api/data/registry.ipynb #cd7a51f2
+# %% ../../nbs/api/data/registry.ipynb #511d279a
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +15,7 @@ import pandas as pd
 from ..core.errors import UncregError, suggestion
 from . import readers
 
-# %% ../../nbs/api/data/registry.ipynb #e5eba1c1
+# %% ../../nbs/api/data/registry.ipynb #5dbf741b
 @dataclass(frozen=True)
 class Dataset:
     """How to read a set, and what to know before using it."""

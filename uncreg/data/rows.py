@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Rows', 'as_text', 'Inputs', 'as_ratings']
 
-# %% ../../nbs/api/data/rows.ipynb #1af06b00
+# %% ../../nbs/api/data/rows.ipynb #fbb3abf4
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ from ..core.arrays import Array, as_numbers
 from ..core.errors import UncregError, counted, first_few, suggestion
 from ..core.storage import stored
 
-# %% ../../nbs/api/data/rows.ipynb #3fa99746
+# %% ../../nbs/api/data/rows.ipynb #bda00155
 @dataclass(frozen=True)
 class Rows:
     """Model inputs: `texts` is (rows, 0 to 2) strings and `numbers` is (rows, features) floats."""
@@ -42,7 +42,7 @@ def as_text(cell: Any) -> str:
         return ""
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
-# %% ../../nbs/api/data/rows.ipynb #71882594
+# %% ../../nbs/api/data/rows.ipynb #61dde024
 def _as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
@@ -110,7 +110,7 @@ class Inputs:
                 f"but got {counted(texts, 'text')} and {counted(numbers, 'feature')}."
             )
 
-# %% ../../nbs/api/data/rows.ipynb #063558df
+# %% ../../nbs/api/data/rows.ipynb #5dfc6cae
 def as_ratings(scores: Any, rows: int, score_range: Sequence[float] | None = None) -> Array:
     """Scores as a (rows, raters) array with NaN for gaps."""
     cells = np.array(scores if hasattr(scores, "__len__") else list(scores), dtype=object)

@@ -6,7 +6,7 @@
 __all__ = ['MAX_CELL', 'MAX_ROW', 'MAX_COLUMNS', 'MAX_NESTING', 'MAX_WORKBOOK', 'Record', 'FileOptions', 'Source',
            'detect_encoding']
 
-# %% ../../nbs/api/data/sources.ipynb #c9d4c7e4
+# %% ../../nbs/api/data/sources.ipynb #b4c7a703
 import codecs
 import gzip
 import io
@@ -25,7 +25,7 @@ from charset_normalizer import from_bytes
 from ..core.cache import scratch_file
 from ..core.errors import UncregError, warn
 
-# %% ../../nbs/api/data/sources.ipynb #ea0dfb3b
+# %% ../../nbs/api/data/sources.ipynb #5a0d75f3
 MAX_CELL = 1_000_000  # characters
 MAX_ROW = 16_000_000  # characters
 MAX_COLUMNS = 10_000
@@ -60,7 +60,7 @@ class FileOptions:
                 f"--encoding {self.encoding} is not known. Try utf-8, utf-16 or cp1252."
             ) from None
 
-# %% ../../nbs/api/data/sources.ipynb #0a5c6fba
+# %% ../../nbs/api/data/sources.ipynb #cee793e2
 class Source:
     """Bytes that can be read again and again, unpacked if they are gzip. `-` is standard input."""
 
@@ -117,7 +117,7 @@ class Source:
                     f"{self.name} is not {encoding} throughout. Give the right --encoding."
                 ) from None
 
-# %% ../../nbs/api/data/sources.ipynb #6d25e6c0
+# %% ../../nbs/api/data/sources.ipynb #700f5697
 _CODE_PAGES = [
     "cp1250",
     "cp1251",

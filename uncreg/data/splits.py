@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['row_keys', 'group_ids', 'find_groups', 'folds', 'split']
 
-# %% ../../nbs/api/data/splits.ipynb #afcabefe
+# %% ../../nbs/api/data/splits.ipynb #cefd89e6
 import hashlib
 import unicodedata
 from collections import defaultdict
@@ -20,7 +20,7 @@ from ..core.arrays import Array
 from ..core.errors import UncregError
 from .rows import Rows, as_text
 
-# %% ../../nbs/api/data/splits.ipynb #f8ad0114
+# %% ../../nbs/api/data/splits.ipynb #a161cdd3
 def _plain(text: str) -> str:
     return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
@@ -69,7 +69,7 @@ def find_groups(rows: Rows, groups: Any = None) -> Array:
                     sets.merge(members[0], root)
     return np.asarray(pd.factorize(np.array([sets[row] for row in range(len(rows))]))[0])
 
-# %% ../../nbs/api/data/splits.ipynb #8092787c
+# %% ../../nbs/api/data/splits.ipynb #48404a12
 def _places(groups: Array, seed: int) -> Array:
     """Where the middle of each row's group lies, from 0 to 1, after the groups are shuffled."""
     _, first, group, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Table']
 
-# %% ../../nbs/api/data/tables.ipynb #6917b123
+# %% ../../nbs/api/data/tables.ipynb #7838f402
 import math
 import unicodedata
 from collections import Counter
@@ -16,16 +16,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from .delimited import DELIMITERS, Delimited, settle_quoting
-from .formats import Json, Parquet, Sheet, sheet_names
-from .numbers import decimal_marks, parse_number
-from .sources import MAX_CELL, MAX_COLUMNS, MAX_ROW, FileOptions, Record, Source, detect_encoding
 
 from ..core.arrays import Array
 from ..core.errors import UncregError, suggestion, warn
+from .delimited import DELIMITERS, Delimited, settle_quoting
+from .formats import Json, Parquet, Sheet, sheet_names
+from .numbers import decimal_marks, parse_number
 from .rows import as_text
+from .sources import MAX_CELL, MAX_COLUMNS, MAX_ROW, FileOptions, Record, Source, detect_encoding
 
-# %% ../../nbs/api/data/tables.ipynb #f79861c4
+# %% ../../nbs/api/data/tables.ipynb #ddc45514
 def _readings(source: Source, options: FileOptions) -> Sequence[Iterable[Record]]:
     start = source.start()
     if start.startswith(b"PAR1"):
@@ -65,7 +65,7 @@ def _readings(source: Source, options: FileOptions) -> Sequence[Iterable[Record]
 
     return sorted(readings, key=rank, reverse=True)
 
-# %% ../../nbs/api/data/tables.ipynb #4aae2f6d
+# %% ../../nbs/api/data/tables.ipynb #0841404e
 def _plain(name: Any) -> str:
     return "".join(
         char
@@ -117,7 +117,7 @@ def _drop_titles(sample: list[Record]) -> list[Record]:
     )
     return sample[next(wide, 0) :] if usual > 1 else sample
 
-# %% ../../nbs/api/data/tables.ipynb #3c347981
+# %% ../../nbs/api/data/tables.ipynb #8658fd3d
 class Table:
     """A file whose `wanted` columns, given as names or as numbers from 1, are known to exist.
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['column_types', 'strict_json', 'output_format', 'write_table']
 
-# %% ../../nbs/api/data/writers.ipynb #b268c4b9
+# %% ../../nbs/api/data/writers.ipynb #0922c144
 import csv
 import datetime
 import gzip
@@ -23,14 +23,14 @@ from typing import IO, Any, TypeAlias, cast
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from .numbers import decimal_marks
-from .tables import Table
 
 from ..core.cache import scratch_file
 from ..core.errors import UncregError, counted, warn
 from ..core.files import atomic_file
+from .numbers import decimal_marks
+from .tables import Table
 
-# %% ../../nbs/api/data/writers.ipynb #682931f7
+# %% ../../nbs/api/data/writers.ipynb #1251a523
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
 _TYPES = {
     bool: pa.bool_(),
@@ -80,7 +80,7 @@ def _rows(chunk: pd.DataFrame, types: Mapping[str, Any]) -> Iterator[tuple[Any, 
     columns = [[_typed(cell, types[name]) for cell in chunk[name].tolist()] for name in types]
     return zip(*columns, strict=True)
 
-# %% ../../nbs/api/data/writers.ipynb #88a0ca7c
+# %% ../../nbs/api/data/writers.ipynb #1f6dd170
 _Chunks: TypeAlias = Iterable[pd.DataFrame]
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 
@@ -199,7 +199,7 @@ def _write_excel(file: IO[bytes], chunks: _Chunks, types: Mapping[str, Any]) -> 
         sheet.close()
     book.save(file)
 
-# %% ../../nbs/api/data/writers.ipynb #a74a433b
+# %% ../../nbs/api/data/writers.ipynb #3b812599
 _FORMATS = {
     ".csv": "csv",
     ".tsv": "tsv",

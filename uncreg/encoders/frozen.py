@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.fft import dct
-from .batches import by_length, mean_pool, tokenize
-from .devices import mixed_precision, pick_device, precision_of
-from .hub import EncoderId, open_pretrained
 
 from ..core.arrays import Array
 from ..core.cache import Cache, cache_folder
+from .batches import by_length, mean_pool, tokenize
+from .devices import mixed_precision, pick_device, precision_of
+from .hub import EncoderId, open_pretrained
 
 # %% ../../nbs/api/encoders/frozen.ipynb #bf6370f1
 _TOKEN_WIDTH = 128

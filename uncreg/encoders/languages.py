@@ -12,10 +12,9 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from .hub import MULTILINGUAL, EncoderId
-
 from ..core.arrays import Array
 from ..core.errors import warn
+from .hub import MULTILINGUAL, EncoderId
 
 # %% ../../nbs/api/encoders/languages.ipynb #1915c240
 @cache

@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+
+from ..core.arrays import Array, Matrix
 from .bases import Basis
 from .leave_out import leave_out
 from .posterior import Posterior, Spectrum
-
-from ..core.arrays import Array, Matrix
 
 # %% ../../nbs/api/heads/closed_form.ipynb #f0cb8dc6
 STRENGTHS = np.logspace(-3, 3, 13)

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
-from .posterior import Spectrum
 
 from ..core.arrays import Array, blocks
+from .posterior import Spectrum
 
 # %% ../../nbs/api/heads/leave_out.ipynb #6312b094
 def _small_groups(spectrum: Spectrum, targets: Array, groups: Array, strengths: Array) -> tuple[Array, Array]:

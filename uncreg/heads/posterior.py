@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import eigh
-from .bases import Basis
 
 from ..core.arrays import Array, Matrix, blocks
 from ..core.storage import stored
+from .bases import Basis
 
 # %% ../../nbs/api/heads/posterior.ipynb #45a82ecd
 @dataclass(frozen=True)

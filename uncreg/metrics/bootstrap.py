@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['bootstrap']
 
-# %% ../../nbs/api/metrics/bootstrap.ipynb #6e9c9437
+# %% ../../nbs/api/metrics/bootstrap.ipynb #b78aa680
 import math
 from collections.abc import Callable, Iterator, Mapping
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core.arrays import Array
 
-# %% ../../nbs/api/metrics/bootstrap.ipynb #1c36fff2
+# %% ../../nbs/api/metrics/bootstrap.ipynb #6b87ecca
 def _draws(rows: int, groups: Array | None, resamples: int, seed: int) -> Iterator[Array]:
     random = np.random.default_rng(seed)
     _, group = np.unique(np.arange(rows) if groups is None else groups, return_inverse=True)

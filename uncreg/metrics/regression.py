@@ -6,7 +6,7 @@
 __all__ = ['pearson', 'spearman', 'rmse', 'cal', 'nlpd', 'nll', 'shp', 'kl_divergences', 'crps', 'coverage', 'width',
            'interval_score', 'risk_coverage', 'aurc']
 
-# %% ../../nbs/api/metrics/regression.ipynb #b2b7bf00
+# %% ../../nbs/api/metrics/regression.ipynb #c17ba286
 import math
 
 import numpy as np
@@ -16,7 +16,7 @@ from scipy.stats import rankdata
 from ..core.arrays import Array
 from ..predictions import Prediction
 
-# %% ../../nbs/api/metrics/regression.ipynb #793d557b
+# %% ../../nbs/api/metrics/regression.ipynb #84bc40f3
 def _correlation(first: Array, second: Array) -> float:
     if np.ptp(first) == 0 or np.ptp(second) == 0:
         return math.nan
@@ -37,14 +37,14 @@ def rmse(prediction: Prediction, labels: Array) -> float:
     """The root of the mean squared error."""
     return math.sqrt(np.mean((labels - prediction.mean) ** 2))
 
-# %% ../../nbs/api/metrics/regression.ipynb #177ee65a
+# %% ../../nbs/api/metrics/regression.ipynb #110f6410
 def cal(prediction: Prediction, labels: Array) -> float:
     """Calibration error: 0 is perfect and 1.78 the worst."""
     levels = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
     observed = np.mean(prediction.standardize(labels)[:, None] <= ndtri(levels), axis=0)
     return float(np.sum((levels - observed) ** 2))
 
-# %% ../../nbs/api/metrics/regression.ipynb #479109f5
+# %% ../../nbs/api/metrics/regression.ipynb #4add948c
 def nlpd(prediction: Prediction, labels: Array) -> float:
     """The Gaussian negative log-likelihood, less 0.919."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
@@ -60,7 +60,7 @@ def shp(prediction: Prediction) -> float:
     """Sharpness: the mean standard deviation."""
     return float(np.mean(prediction.std))
 
-# %% ../../nbs/api/metrics/regression.ipynb #c3a3199f
+# %% ../../nbs/api/metrics/regression.ipynb #64459c7b
 def _divergence(mean_p: Array, std_p: Array, mean_q: Array, std_q: Array) -> float:
     with np.errstate(divide="ignore", invalid="ignore"):
         return float(
@@ -78,7 +78,7 @@ def kl_divergences(prediction: Prediction, ratings: Array) -> tuple[float, float
     model = prediction.mean[several], prediction.std[several]
     return _divergence(*people, *model), _divergence(*model, *people)
 
-# %% ../../nbs/api/metrics/regression.ipynb #1c12f67d
+# %% ../../nbs/api/metrics/regression.ipynb #b3f072c2
 def crps(prediction: Prediction, labels: Array) -> float:
     """The Gaussian CRPS. With no spread it is the mean absolute error."""
     z = prediction.standardize(labels)
@@ -86,7 +86,7 @@ def crps(prediction: Prediction, labels: Array) -> float:
     spread = prediction.std * (2 * density - 1 / math.sqrt(math.pi))
     return float(np.mean((labels - prediction.mean) * (2 * ndtr(z) - 1) + spread))
 
-# %% ../../nbs/api/metrics/regression.ipynb #8604dfd2
+# %% ../../nbs/api/metrics/regression.ipynb #4da0e697
 def coverage(lower: Array, upper: Array, labels: Array) -> float:
     """The share of labels inside their interval, ends included."""
     return float(np.mean((lower <= labels) & (labels <= upper)))
@@ -102,7 +102,7 @@ def interval_score(lower: Array, upper: Array, labels: Array, level: float) -> f
     outside = np.maximum(lower - labels, 0) + np.maximum(labels - upper, 0)
     return width(lower, upper) + 2 / (1 - level) * float(np.mean(outside))
 
-# %% ../../nbs/api/metrics/regression.ipynb #6e339694
+# %% ../../nbs/api/metrics/regression.ipynb #7b052e27
 def risk_coverage(prediction: Prediction, labels: Array) -> tuple[Array, Array]:
     """The share of rows kept, surest first, and the RMSE among them."""
     _, tie, counts = np.unique(prediction.std, return_inverse=True, return_counts=True)

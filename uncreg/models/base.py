@@ -9,6 +9,7 @@ __all__ = ['warn_of_notes', 'warn_of_shift', 'TextModel', 'is_better_than_baseli
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from importlib.metadata import version
@@ -194,6 +195,10 @@ class TextModel(BaseEstimator, ABC):  # type: ignore[misc]
         return self
 
     def _start(self, rows: Rows) -> "TextModel | None":
+        if self.method == "quick" and self.settings:
+            raise UncregError(
+                "quick trains nothing, so it takes no settings. They are for --method tuned and the published methods."
+            )
         if self.init is None:
             return None
         if self.method == "quick":
@@ -214,6 +219,7 @@ class TextModel(BaseEstimator, ABC):  # type: ignore[misc]
         if fitted.reserved is not None:
             examples = fitted.reserved[fitted.reserved.first_copies()]
             self._reserve(outputs := self.outputs(examples.rows), examples)
+            self.calibration_ = replace(self.calibration_, guaranteed=not fitted.reserved_chose)
             prediction = self.finish(outputs, examples.strata)
         self._record(prediction, examples)
 

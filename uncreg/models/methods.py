@@ -12,9 +12,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from .systems import Fitted, Job
-
 from ..core.errors import UncregError, suggestion
+from .systems import Fitted, Job
 
 # %% ../../nbs/api/models/methods.ipynb #ae4f7b5c
 @dataclass(frozen=True)
@@ -31,6 +30,38 @@ _BOTH = "regression", "classification"
 METHODS = {
     "quick": Method(
         "quick.fit_quick", "frozen encoder, closed-form Bayesian head, conformal intervals", tasks=_BOTH
+    ),
+    "tuned": Method(
+        "tuned.fit_tuned",
+        "fine-tuned encoders, blended and calibrated; more accurate, and slower",
+        tasks=_BOTH,
+    ),
+    **{
+        name: Method("pipeline.fit_pipeline", f"sentence encoder, then {about}", {"head": head})
+        for name, head, about in (
+            ("cosine", "cosine", "the cosine of a pair"),
+            ("linear", "linear", "linear regression"),
+            ("bayesian-linear", "bayesian", "Bayesian linear regression by variational inference"),
+            ("sparse-gp", "gp", "a sparse Gaussian process"),
+        )
+    },
+    **{
+        head + suffix: Method(
+            "end_to_end.fit_end_to_end",
+            f"fine-tuned, with {layers}; {about}",
+            {"head": head, "inference": inference},
+        )
+        for head, layers in (("mlp", "a two-layer head"), ("conv", "a convolution head"))
+        for suffix, inference, about in (
+            ("", "point", "a point estimate"),
+            ("-bbb", "bbb", "Bayes by Backprop"),
+            ("-mc", "mc", "MC dropout"),
+        )
+    },
+    "mlp-variance": Method(
+        "end_to_end.fit_end_to_end",
+        "fine-tuned, with a head that learns its own variance",
+        {"head": "mlp", "inference": "variance"},
     ),
 }
 

@@ -9,7 +9,6 @@ __all__ = ['head_outputs', 'Quick', 'fit_quick']
 from dataclasses import dataclass
 
 import numpy as np
-from .systems import Fitted, Job, Outputs
 
 from ..calibration.raters import rater_variance, row_weights
 from ..core.arrays import Array, DiskMatrix
@@ -23,6 +22,7 @@ from ..encoders.hub import EncoderId
 from ..heads.bases import Scaling, candidate_bases
 from ..heads.closed_form import fit_head
 from ..heads.posterior import Posterior
+from .systems import Fitted, Job, Outputs
 from ..selection.novelty import Novelty
 
 # %% ../../nbs/api/models/quick.ipynb #33c71d7e

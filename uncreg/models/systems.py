@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Protocol
 
 import numpy as np
-from ..training.settings import Settings
 
 from ..core.arrays import Array
 from ..core.errors import UncregError
@@ -19,13 +18,14 @@ from ..data.examples import Examples
 from ..data.rows import Rows
 from ..data.splits import find_groups, split
 from ..encoders.hub import EncoderId
+from ..training.settings import Settings
 
 # %% ../../nbs/api/models/systems.ipynb #15f11015
 @dataclass(frozen=True)
 class Outputs:
     """A system's own, uncalibrated view of some rows: (rows, outputs) `means`, and the fields of a `Prediction`.
 
-    A classifier's `means` are logits, and its `std` is the mutual information of its samples, if it has any.
+    A classifier's `means` are logits, and its `epistemic_share` is a share of their entropy.
     """
 
     means: Array
@@ -73,6 +73,12 @@ class Job:
             return np.asarray(examples.labels[:, None] == np.array(self.classes, dtype=object), dtype=float)
         return examples.scores[:, None]
 
+    def require_texts_only(self) -> None:
+        if self.train.rows.numbers.shape[1]:
+            raise UncregError(
+                "The published methods read texts only. For --feature, use --method quick or tuned."
+            )
+
     def with_dev(self) -> tuple["Job", Examples]:
         """This job and its dev rows. Without any, a fifth of the randomly drawn rows (3,000 at most) is held out."""
         if self.dev is not None:
@@ -95,13 +101,14 @@ class Job:
 class Fitted:
     """A system, with its `outputs` on `held_out` examples that it was not trained on.
 
-    Those fit the calibration, unless the system is to stay `as_published`. `reserved` examples informed no
-    choice at all. `details` say what was chosen.
+    Those fit the calibration, unless the system is to stay `as_published`. `reserved` examples then set
+    the intervals; they informed no choice, unless `reserved_chose`. `details` say what was chosen.
     """
 
     system: System
     held_out: Examples
     outputs: Outputs
     reserved: Examples | None = None
+    reserved_chose: bool = False
     as_published: bool = False
     details: dict[str, Any] = field(default_factory=dict)

@@ -11,11 +11,11 @@ import warnings
 import numpy as np
 from matplotlib.axes import Axes
 from scipy.stats import binom, binomtest
-from .words import number
 
 from ..core.arrays import Array
 from ..metrics.regression import coverage
 from ..predictions import Prediction
+from .words import number
 
 # %% ../../nbs/api/reporting/plots.ipynb #40f73d47
 BLUE, ORANGE, GREY = "#1f6fb2", "#d1620a", "#777777"

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from .files import Reading, model_files
 
 from ..core.errors import UncregError, check_share, counted, first_few, warn
 from ..core.files import check_output, write_text
@@ -23,6 +22,7 @@ from ..data.splits import find_groups
 from ..data.tables import Table
 from ..metrics.summary import evaluate
 from ..predictions import Prediction
+from .files import Reading, model_files
 
 # %% ../../nbs/api/workflows/evaluate.ipynb #cf2ebead
 def report_of(

@@ -11,9 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .evaluate import random_rows, report_of
-from .files import Reading
-
 from ..core.errors import UncregError, check_share
 from ..core.files import write_text
 from ..data.columns import implied_task
@@ -23,6 +20,8 @@ from ..data.tables import Table
 from ..models.base import estimator_for, load
 from ..models.regressor import check_range
 from ..models.saving import REPORT, check_destination
+from .evaluate import random_rows, report_of
+from .files import Reading
 
 # %% ../../nbs/api/workflows/fit.ipynb #ef369255
 def new_model(

@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from .files import Reading, Writing, types_of
 
 from ..core.arrays import Array
 from ..core.errors import UncregError, check_share
@@ -27,6 +26,7 @@ from ..data.tables import Table
 from ..encoders.languages import check_language
 from ..models.base import load, warn_of_notes, warn_of_shift
 from ..selection.novelty import is_shifted
+from .files import Reading, Writing, types_of
 
 # %% ../../nbs/api/workflows/predict.ipynb #33545ab6
 def scored_chunks(

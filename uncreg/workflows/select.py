@@ -13,10 +13,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from ..selection.suspects import suspicion
-from .files import Reading, Writing, types_of
-from .fit import new_model
-from .learning import confident_rows, rows_to_label
 
 from ..core.arrays import Array
 from ..core.errors import counted, warn
@@ -26,6 +22,10 @@ from ..data.rows import Rows
 from ..data.splits import row_keys
 from ..data.tables import Table
 from ..models.base import load
+from ..selection.suspects import suspicion
+from .files import Reading, Writing, types_of
+from .fit import new_model
+from .learning import confident_rows, rows_to_label
 
 # %% ../../nbs/api/workflows/select.ipynb #56c138a9
 def _readable(table: Table, columns: Columns) -> tuple[Rows, Array]:
