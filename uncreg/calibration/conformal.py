@@ -17,7 +17,7 @@ from ..core.arrays import Array
 from ..core.errors import UncregError, counted, warn
 from ..core.storage import stored
 from ..data.splits import folds
-from ..predictions import Prediction, by_stratum
+from ..predictions.scores import Prediction, by_stratum
 
 # %% ../../nbs/api/calibration/conformal.ipynb #8218f022
 def cross_fitted(held_out: Prediction, labels: Array, groups: Array) -> Prediction:

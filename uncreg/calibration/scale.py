@@ -13,7 +13,7 @@ from scipy.optimize import lsq_linear, minimize
 
 from ..core.arrays import Array
 from ..core.storage import stored
-from ..predictions import Prediction
+from ..predictions.scores import Prediction
 
 # %% ../../nbs/api/calibration/scale.ipynb #11d8f287
 def even_knots(labels: Array, count: int = 8) -> Array:

@@ -71,6 +71,15 @@ class Examples:
         return np.asarray(np.nanmean(self.labels, axis=1))
 
     @property
+    def truth(self) -> Array:
+        """One label for each row: its mean rating, or its class."""
+        return self.scores if self.labels.ndim == 2 else self.labels
+
+    @property
+    def given_strata(self) -> Array | None:
+        return self.strata if any(self.strata) else None
+
+    @property
     def is_random(self) -> Array:
         """Which rows may calibrate or evaluate."""
         return np.asarray((self.sources != PSEUDO) & (self.sources != SELECTED))
@@ -79,9 +88,11 @@ class Examples:
         """Rows that do not repeat an earlier row's texts and label: a copy is no new evidence."""
         if not self.rows.texts.shape[1]:
             return np.ones(len(self), dtype=bool)
-        labels = self.scores if self.labels.ndim == 2 else self.labels
+
         return np.asarray(
-            ~pd.DataFrame({"row": row_keys(self.rows), "label": labels, "stratum": self.strata}).duplicated()
+            ~pd.DataFrame(
+                {"row": row_keys(self.rows), "label": self.truth, "stratum": self.strata}
+            ).duplicated()
         )
 
     def apart_from(self, train: "Examples") -> "Examples":

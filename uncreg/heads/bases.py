@@ -80,7 +80,15 @@ class Basis:
         """The (rows, size) values of the basis, and each row's whole prior variance."""
         scaled = self.scaling(features)
         broad = self._broad(scaled)
-        smooth = scaled if self.inducing is None else self._smooth(scaled, self.inducing.astype(float))
+        # The RBF kernel of wide features is most of the work, and single precision is ample for it.
+        kind = np.float32 if self.length and scaled.shape[1] > 16 else np.float64
+        smooth = (
+            scaled
+            if self.inducing is None
+            else self._smooth(
+                np.clip(scaled, -1e15, 1e15).astype(kind), self.inducing.astype(kind, copy=False)
+            )
+        )
         return np.hstack([smooth, broad]), (1 if self.length else (scaled**2).sum(1)) + (broad**2).sum(1)
 
     def kernel(self, features: Array) -> Array:

@@ -30,7 +30,7 @@ class Head:
     doubts: Array
 
 
-def _sample_of_groups(groups: Array, size: int = 5000) -> Array:
+def _sample_of_groups(groups: Array, size: int = 3000) -> Array:
     order = np.random.default_rng(0).permutation(groups.max() + 1)
     enough = np.searchsorted(np.cumsum(np.bincount(groups)[order]), size) + 1
     return np.flatnonzero(np.isin(groups, order[: max(enough, 3)]))

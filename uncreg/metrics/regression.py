@@ -14,7 +14,7 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 
 from ..core.arrays import Array
-from ..predictions import Prediction
+from ..predictions.scores import Prediction
 
 # %% ../../nbs/api/metrics/regression.ipynb #84bc40f3
 def _correlation(first: Array, second: Array) -> float:

@@ -31,6 +31,7 @@ from ..data.rows import Inputs, Rows
 from ..data.splits import find_groups, group_ids
 from ..encoders.hub import DEFAULT_ENCODER, EncoderId, find_encoder
 from ..encoders.languages import check_language
+from ..metrics.summary import evaluate
 from .methods import recipe_for
 from .saving import read_model, write_model
 from .systems import Fitted, Job, Outputs, System
@@ -97,11 +98,12 @@ class TextModel(BaseEstimator, ABC):  # type: ignore[misc]
     def finish(self, outputs: Outputs, strata: Array | None = None) -> Any:
         """From the system's outputs to a prediction."""
 
-    @abstractmethod
-    def judge(
-        self, prediction: Any, examples: Examples, level: float = 0.9, **options: Any
-    ) -> dict[str, Any]:
-        """The task's measures."""
+    def _calibration(self) -> Any:
+        if self.calibration_ is None:
+            raise UncregError(
+                f"The method {self.method} is not calibrated. Run `uncreg recalibrate` on held-out rows first."
+            )
+        return self.calibration_
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -234,7 +236,10 @@ class TextModel(BaseEstimator, ABC):  # type: ignore[misc]
             if self.calibration_.guaranteed
             else "approximate"
         )
-        self.about_ |= {"promise": promise, "held_out": self.judge(prediction, examples, intervals=False)}
+        self.about_ |= {
+            "promise": promise,
+            "held_out": evaluate(prediction, examples.labels, intervals=False),
+        }
         if not is_better_than_baseline(self.about_["held_out"]):
             guess = "the mean" if self.task == "regression" else "the commonest class"
             warn(

@@ -50,6 +50,7 @@ METHODS = {
             "end_to_end.fit_end_to_end",
             f"fine-tuned, with {layers}; {about}",
             {"head": head, "inference": inference},
+            _BOTH,
         )
         for head, layers in (("mlp", "a two-layer head"), ("conv", "a convolution head"))
         for suffix, inference, about in (
@@ -58,6 +59,12 @@ METHODS = {
             ("-mc", "mc", "MC dropout"),
         )
     },
+    "first-token": Method(
+        "end_to_end.fit_end_to_end",
+        "a fine-tuned classifier with one linear layer, as in Desai and Durrett",
+        {"head": "first", "inference": "point"},
+        ("classification",),
+    ),
     "mlp-variance": Method(
         "end_to_end.fit_end_to_end",
         "fine-tuned, with a head that learns its own variance",

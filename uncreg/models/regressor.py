@@ -19,10 +19,9 @@ from ..core.errors import UncregError, warn
 from ..data.examples import Examples
 from ..data.rows import as_ratings
 from ..data.splits import find_groups
-from ..metrics.summary import evaluate
 from .base import TextModel
 from .systems import Outputs
-from ..predictions import Prediction
+from ..predictions.scores import Prediction
 
 # %% ../../nbs/api/models/regressor.ipynb #ef0a7c53
 def check_range(score_range: Any) -> tuple[float, float] | None:
@@ -83,11 +82,7 @@ class TextRegressor(RegressorMixin, TextModel):  # type: ignore[misc]
         return self._calibration().largest_safe_std(tolerance, risk, confidence, raters)
 
     def _calibration(self) -> Calibration:
-        if not isinstance(self.calibration_, Calibration):
-            raise UncregError(
-                f"The method {self.method} is not calibrated. Run `uncreg recalibrate` on held-out rows first."
-            )
-        return self.calibration_
+        return cast(Calibration, super()._calibration())
 
     def check_labels(self, labels: Any, rows: int) -> Array:
         return as_ratings(labels, rows, check_range(self.score_range))
@@ -106,13 +101,13 @@ class TextRegressor(RegressorMixin, TextModel):  # type: ignore[misc]
     def _calibrate(self, outputs: Outputs, held_out: Examples) -> Prediction:
         groups = find_groups(held_out.rows, held_out.ids)
         self.calibration_, crossed = Calibration.fit(
-            self._raw(outputs), held_out.labels, groups, _strata(held_out)
+            self._raw(outputs), held_out.labels, groups, held_out.given_strata
         )
         return crossed
 
     def _reserve(self, outputs: Outputs, reserved: Examples) -> None:
         self.calibration_ = self._calibration().reserved(
-            self._raw(outputs), reserved.labels, _strata(reserved)
+            self._raw(outputs), reserved.labels, reserved.given_strata
         )
         errors = np.nanmean(self.calibration_.errors, axis=1)
         if abs(errors.mean()) > errors.std() * max(0.5, 3 / math.sqrt(len(errors))):
@@ -125,12 +120,3 @@ class TextRegressor(RegressorMixin, TextModel):  # type: ignore[misc]
         if self.calibration_ is None and raters is None:
             return self._raw(outputs)
         return self._calibration()(self._raw(outputs), strata, raters)
-
-    def judge(
-        self, prediction: Any, examples: Examples, level: float = 0.9, **options: Any
-    ) -> dict[str, Any]:
-        return evaluate(prediction, examples.labels, level, **options)
-
-
-def _strata(examples: Examples) -> Array | None:
-    return examples.strata if examples.strata.any() else None

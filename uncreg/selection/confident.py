@@ -12,7 +12,7 @@ import numpy as np
 from scipy.stats import gaussian_kde
 
 from ..core.arrays import Array
-from ..predictions import Prediction
+from ..predictions.scores import Prediction
 
 # %% ../../nbs/api/selection/confident.ipynb #4b154237
 def tau_from_extremes(pool: Prediction) -> float:

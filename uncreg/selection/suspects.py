@@ -10,11 +10,17 @@ import numpy as np
 from scipy.stats import t
 
 from ..core.arrays import Array
-from ..predictions import Prediction
+from ..predictions.classes import ClassPrediction
+from ..predictions.scores import Prediction
 
 # %% ../../nbs/api/selection/suspects.ipynb #190d8923
-def suspicion(held_out: Prediction, labels: Array) -> Array:
+def suspicion(held_out: Prediction | ClassPrediction, labels: Array) -> Array:
     """Higher is more suspect; above 0, a random label explains the row better than the model does."""
+    if isinstance(held_out, ClassPrediction):
+        truth = held_out.indicators(labels)
+        return np.asarray(
+            np.log(truth @ truth.mean(0)) - np.log(np.maximum(held_out.probabilities[truth], 1e-300))
+        )
     z = held_out.standardize(labels)
     narrower = max(np.median(np.abs(z)) / t.ppf(0.75, 12), 0.1)
     own = t.logpdf(z / narrower, 12) - np.log(held_out.std * narrower)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['report_of', 'random_rows', 'evaluate_file', 'metrics_of_file']
 
-# %% ../../nbs/api/workflows/evaluate.ipynb #4113c9b7
+# %% ../../nbs/api/workflows/evaluate.ipynb #8a38f4d2
+import json
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,15 +14,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..core.errors import UncregError, check_share, counted, first_few, warn
 from ..core.files import check_output, write_text
-from ..data.columns import read_examples, strings_of
+from ..data.columns import Columns, read_examples, strings_of
 from ..data.examples import Examples
 from ..data.splits import find_groups
 from ..data.tables import Table
 from ..metrics.summary import evaluate
-from ..predictions import Prediction
+from ..predictions.classes import ClassPrediction
+from ..predictions.scores import Prediction
 from .files import Reading, model_files
 
 # %% ../../nbs/api/workflows/evaluate.ipynb #cf2ebead
@@ -29,16 +32,16 @@ def report_of(
     model: Any, prediction: Any, examples: Examples, measures: dict[str, Any], judged_on: str
 ) -> str:
     """A model's HTML report on some examples."""
-    from uncreg.reporting.report import score_report
+    from uncreg.reporting.report import report_page
 
     facts = {
         "judged on": f"{counted(len(examples), 'row')} {judged_on}",
         "method": f"{model.method}, fitted on {counted(model.about_['rows'], 'row')}",
         "encoder": model.encoder_.name if model.encoder_ else "none",
     }
-    return score_report(
+    return report_page(
         prediction,
-        examples.scores,
+        examples.truth,
         measures,
         texts=examples.rows.texts,
         facts=facts,
@@ -100,8 +103,8 @@ def evaluate_file(
         rival = other.predict_rows(
             other.inputs_.read(theirs.rows), theirs.strata if other.columns_.calibrate_by else None
         )
-    measures: dict[str, Any] = model.judge(
-        prediction, examples, level, groups=find_groups(examples.rows, examples.ids), against=rival
+    measures: dict[str, Any] = evaluate(
+        prediction, examples.labels, level, groups=find_groups(examples.rows, examples.ids), against=rival
     )
     if report:
         write_text(
@@ -109,28 +112,72 @@ def evaluate_file(
         )
     return measures
 
-# %% ../../nbs/api/workflows/evaluate.ipynb #6511ee1b
-def _own_bounds(table: Table, places: Any, level: float) -> Any:
-    names = "pred_lower", "pred_upper", "pred_level"
-    if not all(map(table.has, names)):
+# %% ../../nbs/api/workflows/evaluate.ipynb #73fb22a2
+def _own_cells(table: Table, names: Sequence[str], places: Any, level: float) -> pd.DataFrame | None:
+    """The columns that hold the file's own intervals or sets, if it has them at this level."""
+    if not all(map(table.has, (*names, "pred_level"))):
         return None
-    table.settle_decimals(found := table.find_all(names))
-    values = np.concatenate(
-        [
-            np.column_stack([table.numbers(chunk, name, lenient=True) for name in found])[
-                chunk.index.isin(places)
-            ]
-            for chunk in table.chunks()
-        ]
-    )
-    if not np.allclose(values[:, 2], level):
-        warn(f"The file's intervals are not at the level {level:g}, so Gaussian ones are judged instead.")
+    table.settle_decimals(found := table.find_all((*names, "pred_level")))
+    cells = pd.concat(chunk.loc[chunk.index.isin(places), list(found)] for chunk in table.chunks())
+    if not np.allclose(table.numbers(cells, found[-1], lenient=True), level):
+        warn(
+            f"The file's own intervals or sets are not at the level {level:g}, so they are made from its other columns."
+        )
         return None
-    return np.nan_to_num(values[:, 0], nan=-np.inf), np.nan_to_num(values[:, 1], nan=np.inf)
+    return cells.iloc[:, :-1]
 
 
 def _has_values(table: Table, name: str) -> bool:
     return table.has(name) and any(strings_of(chunk, [table.find(name)]).any() for chunk in table.chunks())
+
+
+def _scores_in(
+    table: Table, columns: Columns, mean: str | None, std: str | None, level: float
+) -> tuple[Any, Examples, Any]:
+    if mean is None and not table.has("pred_mean"):
+        raise UncregError(
+            f"{table.source.name} has no pred_mean column. Name the predictions with --mean and --std. It has the {first_few(table.names, 'column', 12)}."
+        )
+    spread: Sequence[str] = (
+        [std] if std else ["pred_std"] if mean is None and _has_values(table, "pred_std") else []
+    )
+    examples, places = read_examples(table, replace(columns, feature=(mean or "pred_mean", *spread)))
+    places, examples = places[examples.is_random], random_rows(examples)
+    if spread and (negative := examples.rows.numbers[:, 1] < 0).any():
+        raise UncregError(
+            f"{table.where(places[negative][0])}: a standard deviation cannot be negative. Is {spread[0]!r} the right column?"
+        )
+    cells = (
+        _own_cells(table, ("pred_lower", "pred_upper"), places, level)
+        if spread and mean is None and std is None
+        else None
+    )
+    bounds = (
+        None
+        if cells is None
+        else tuple(
+            np.nan_to_num(table.numbers(cells, name, lenient=True), nan=end)
+            for name, end in zip(cells, (-np.inf, np.inf), strict=True)
+        )
+    )
+    return Prediction(*examples.rows.numbers.T), examples, bounds
+
+
+def _classes_in(table: Table, columns: Columns, level: float) -> tuple[Any, Examples, Any]:
+    names = tuple(name for name in table.names if name.startswith("pred_p_"))
+    examples, places = read_examples(table, replace(columns, feature=names), "classification")
+    places, examples = places[examples.is_random], random_rows(examples)
+    prediction = ClassPrediction(examples.rows.numbers, [name.removeprefix("pred_p_") for name in names])
+    if (cells := _own_cells(table, ("pred_set",), places, level)) is None:
+        return prediction, examples, None
+    try:
+        return (
+            prediction,
+            examples,
+            np.array([np.isin(prediction.classes, json.loads(cell)) for cell in cells.iloc[:, 0]]),
+        )
+    except (ValueError, TypeError):
+        raise UncregError(f"{table.source.name}: each pred_set must be a JSON list of classes.") from None
 
 
 def metrics_of_file(
@@ -147,32 +194,27 @@ def metrics_of_file(
     if report:
         check_output(report, [path])
     table = Table(path, [*reading.columns.names(), *filter(None, (mean, std))], reading.options)
-    if mean is None and not table.has("pred_mean"):
-        raise UncregError(
-            f"{table.source.name} has no pred_mean column. Name the predictions with --mean and --std. It has the {first_few(table.names, 'column', 12)}."
-        )
-    spread: Sequence[str] = (
-        [std] if std else ["pred_std"] if mean is None and _has_values(table, "pred_std") else []
+    is_classes = (
+        mean is None
+        and not table.has("pred_mean")
+        and any(name.startswith("pred_p_") for name in table.names)
     )
-    examples, places = read_examples(table, replace(reading.columns, feature=(mean or "pred_mean", *spread)))
-    places, examples = places[examples.is_random], random_rows(examples)
-    if spread and (negative := examples.rows.numbers[:, 1] < 0).any():
-        raise UncregError(
-            f"{table.where(places[negative][0])}: a standard deviation cannot be negative. Is {spread[0]!r} the right column?"
-        )
-    prediction = Prediction(*examples.rows.numbers.T)
-    bounds = _own_bounds(table, places, level) if spread and mean is None and std is None else None
+    prediction, examples, bounds = (
+        _classes_in(table, reading.columns, level)
+        if is_classes
+        else _scores_in(table, reading.columns, mean, std, level)
+    )
     measures = evaluate(
         prediction, examples.labels, level, groups=find_groups(examples.rows, examples.ids), bounds=bounds
     )
     if report:
-        from uncreg.reporting.report import score_report
+        from uncreg.reporting.report import report_page
 
         facts = {"judged on": f"{counted(len(examples), 'row')} of {Path(table.source.name).name}"}
         write_text(
             report,
-            score_report(
-                prediction, examples.scores, measures, texts=examples.rows.texts, facts=facts, bounds=bounds
+            report_page(
+                prediction, examples.truth, measures, texts=examples.rows.texts, facts=facts, bounds=bounds
             ),
         )
     return measures

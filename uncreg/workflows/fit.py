@@ -17,6 +17,7 @@ from ..data.columns import implied_task
 from ..data.examples import Examples
 from ..data.splits import find_groups
 from ..data.tables import Table
+from ..metrics.summary import evaluate
 from ..models.base import estimator_for, load
 from ..models.regressor import check_range
 from ..models.saving import REPORT, check_destination
@@ -40,8 +41,8 @@ def new_model(
 def _save(model: Any, out: str | Path, level: float, judged_on: str) -> dict[str, Any]:
     model.save(out)
     prediction, examples = model.held_out_
-    measures: dict[str, Any] = model.judge(
-        prediction, examples, level, groups=find_groups(examples.rows, examples.ids)
+    measures: dict[str, Any] = evaluate(
+        prediction, examples.labels, level, groups=find_groups(examples.rows, examples.ids)
     )
     write_text(Path(out, REPORT), report_of(model, prediction, examples, measures, judged_on))
     return measures
@@ -93,7 +94,7 @@ def recalibrate_file(
     reading = reading.for_model(model, labelled=True)
     table = reading.table(path)
     examples = random_rows(reading.examples(table, model))
-    before = model.judge(model.finish(model.outputs(examples.rows)), examples, level, intervals=False)
+    before = evaluate(model.finish(model.outputs(examples.rows)), examples.labels, level, intervals=False)
     model.recalibrate_examples(examples)
     model.columns_ = model.columns_.overridden(reading.columns.found_in(table))
     return (

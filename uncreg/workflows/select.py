@@ -126,9 +126,7 @@ def audit_file(
     added = (
         prediction.to_frame(level).drop(columns="pred_novelty").set_axis(places[examples.sources != PSEUDO])
     )
-    added.insert(
-        0, "suspicion", suspicion(prediction, real.scores if model.task == "regression" else real.labels)
-    )
+    added.insert(0, "suspicion", suspicion(prediction, real.truth))
     whole = pd.concat(table.chunks())
     added = (
         added.reindex(whole.index)
