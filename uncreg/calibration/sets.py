@@ -63,7 +63,7 @@ class SetCalibration:
             raise UncregError("Sets can be calibrated for each class or by a column, but not both.")
         truth = prediction.indicators(labels)
         if absent := [
-            repr(name) for name, seen in zip(prediction.classes, truth.any(0), strict=True) if not seen
+            repr(name) for name, seen in zip(prediction.classes, truth.sum(0), strict=True) if not seen
         ]:
             warn(
                 f"No calibration row has the {first_few(absent, 'label')}, so nothing is known of the coverage there."

@@ -197,7 +197,10 @@ def _write_excel(file: IO[bytes], chunks: _Chunks, types: Mapping[str, Any]) -> 
                 sheet.append([cell_of(value) for value in row])
     finally:
         sheet.close()
-    book.save(file)
+    with scratch_file() as whole:  # a workbook is written with seeks, which gzip and pipes lack
+        book.save(whole)
+        whole.seek(0)
+        shutil.copyfileobj(whole, file)
 
 # %% ../../nbs/api/data/writers.ipynb #3b812599
 _FORMATS = {

@@ -57,7 +57,7 @@ def _measurer(
 ) -> Callable[[Array], dict[str, float]]:
     truth, sets = prediction.indicators(labels), prediction.sets(level) if sets is None else sets
     guess, confidence = prediction.indicators(prediction.best), prediction.confidence
-    right = (truth & guess).any(1)
+    right = np.asarray((truth & guess).any(1))
     with np.errstate(divide="ignore"):
         per_row = {
             "accuracy": right,

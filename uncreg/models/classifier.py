@@ -81,10 +81,7 @@ class TextClassifier(ClassifierMixin, TextModel):  # type: ignore[misc]
             pd.unique(np.ravel(np.array(y := y if hasattr(y, "__len__") else list(y), dtype=object)))
         )
         try:
-            return cast(
-                TextClassifier,
-                super().fit(X, y, groups, dev=dev, calibrate_by=calibrate_by, label_source=label_source),
-            )
+            return super().fit(X, y, groups, dev=dev, calibrate_by=calibrate_by, label_source=label_source)
         finally:
             del self._given
 

@@ -50,7 +50,7 @@ METHODS = {
             "end_to_end.fit_end_to_end",
             f"fine-tuned, with {layers}; {about}",
             {"head": head, "inference": inference},
-            _BOTH,
+            _BOTH[: 1 if inference == "bbb" else 2],
         )
         for head, layers in (("mlp", "a two-layer head"), ("conv", "a convolution head"))
         for suffix, inference, about in (

@@ -150,16 +150,16 @@ class Tuned:
 
 # %% ../../nbs/api/models/tuned.ipynb #107e7fc2
 def _beats_quick(means: Array, targets: Array, groups: Array) -> bool:
-    gain = 0.0
+    gains = np.zeros(len(targets))
     for fold in folds(groups, 5):
         for members, sign in (means[:1], 1), (means, -1):
-            gain += (
-                sign
-                * Blend.fit(members[:, ~fold], targets[~fold]).losses(members[:, fold], targets[fold]).sum()
-                if not fold.all()
-                else 0
+            gains[fold] += (
+                0
+                if fold.all()
+                else sign
+                * Blend.fit(members[:, ~fold], targets[~fold]).losses(members[:, fold], targets[fold])
             )
-    return gain > 0
+    return bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
 
 
 def fit_tuned(whole: Job) -> Fitted:

@@ -115,7 +115,7 @@ def _class_parts(
     prediction: ClassPrediction, labels: Array, sets: Array | None, texts: Array | None, level: float
 ) -> dict[str, Any]:
     truth, best, confidence = prediction.indicators(labels), prediction.best, prediction.confidence
-    covered, right = ((prediction.sets(level) if sets is None else sets) & truth).any(1), best == labels
+    covered, right = ((prediction.sets(level) if sets is None else sets) & truth).sum(1) > 0, best == labels
     pictures = [
         (
             "Calibration",

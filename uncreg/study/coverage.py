@@ -6,6 +6,7 @@
 __all__ = ['COVERAGE_SETS', 'SIZES', 'pooled', 'sentence_encoder', 'coverage', 'coverage_run']
 
 # %% ../../nbs/api/study/coverage.ipynb #722045cb
+import numpy as np
 import pandas as pd
 
 from ..core.arrays import Array
@@ -35,8 +36,8 @@ def sentence_encoder(profile: Profile, data: str) -> str:
 def coverage(data: str, encoder: str, size: int, repeats: int, rows: int, device: str | None) -> Result:
     (frame, groups), results = pooled(data, rows), []
     for seed in range(repeats):
-        test, train, rest = split(groups, [min(1000 / len(frame), 0.3), size / len(frame)], seed)
-        train = train if size else rest
+        test, rest = split(groups, [min(1000 / len(frame), 0.3)], seed)
+        train = np.random.default_rng(seed).permutation(rest)[: size or None]
         model = regressor("quick", data, encoder, None, seed, device).fit(
             texts_of(frame.iloc[train]), frame.score[train]
         )

@@ -87,7 +87,7 @@ class Inventory:
 
     def one_example_each(self) -> Tagged:
         """For each sense of an ambiguous word, the first of WordNet's examples that has the word in it."""
-        found = []
+        found: Tagged = []
         for word, keys in self.senses.items():
             for key in keys if len(keys) > 1 else ():
                 sentences = (tuple(re.findall(r"[\w-]+|\S", example)) for example in self.examples[key])

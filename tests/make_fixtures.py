@@ -1,0 +1,59 @@
+"""Write the saved models of the current format that tests/fixtures lacks. Existing ones are never touched."""
+
+import json
+import warnings
+
+import numpy as np
+from conftest import FIXTURES, TINY, reviews
+
+from uncreg import TextClassifier, TextRegressor
+from uncreg.core.storage import unpack
+from uncreg.models.saving import FORMAT_VERSION, read_model, write_model
+
+ROWS = reviews(120).assign(
+    length=lambda frame: frame.review.str.len(), kind=lambda frame: np.where(frame.stars > 3, "up", "down")
+)
+TRAINED = {"epochs": 6, "rate": 5e-3, "passes": 3, "steps": 40}
+PAIR, FEW = ["review", "reply"], ROWS[:40]
+
+
+def models():
+    raters = np.random.default_rng(0).normal(FEW.stars.to_numpy()[:, None], 0.5, (40, 3))
+    yield (
+        "quick",
+        TextRegressor(encoder=TINY).fit(FEW[[*PAIR, "length"]], raters, calibrate_by=np.arange(40) % 2),
+    )
+    yield "numbers", TextRegressor().fit(FEW[["length"]], FEW.stars)
+    yield "tuned", TextRegressor("tuned", TINY, settings=TRAINED).fit(ROWS[PAIR], ROWS.stars)
+    yield (
+        "sparse-gp",
+        TextRegressor("sparse-gp", TINY, settings=TRAINED | {"encoder_epochs": 1}).fit(FEW[PAIR], FEW.stars),
+    )
+    yield (
+        "ensemble",
+        TextRegressor("bayesian-linear", TINY, settings=TRAINED | {"members": 2}).fit(
+            FEW[["review"]], FEW.stars
+        ),
+    )
+    yield (
+        "mlp-variance",
+        TextRegressor("mlp-variance", TINY, settings=TRAINED).fit(FEW[["review"]], FEW.stars),
+    )
+    yield "classifier", TextClassifier(encoder=TINY, calibration="isotonic").fit(FEW[["review"]], FEW.kind)
+
+
+def main():
+    home = FIXTURES / f"format-{FORMAT_VERSION}"
+    for name, model in models():
+        if not (home / name).exists():
+            model.save(home / name)
+            packed, arrays = read_model(home / name)
+            portable = json.dumps(packed).replace(str(TINY), "tests/fixtures/encoder")
+            write_model(home / name, unpack(json.loads(portable), arrays))
+            predicted = model.predict_dist(ROWS[-5:]).to_frame(0.8)
+            ROWS[-5:].reset_index(drop=True).join(predicted).to_csv(home / name / "expected.csv", index=False)
+
+
+if __name__ == "__main__":
+    with warnings.catch_warnings(action="ignore"):
+        main()

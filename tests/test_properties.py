@@ -1,0 +1,127 @@
+"""Seeded property tests."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from conftest import run
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from uncreg import Prediction, TextRegressor, evaluate, load
+from uncreg.data.rows import as_text
+from uncreg.data.splits import folds
+from uncreg.data.tables import Table
+from uncreg.data.writers import write_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::uncreg.UncregWarning")
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40)
+seeds = st.integers(0, 2**31)
+cells = st.text(st.sampled_from("ab é\"',;|\t\n\r=-0.\\中😀"), max_size=8) | st.sampled_from(
+    ["NA", "null", "007", "1e5", "_x000D_"]
+)
+KINDS = "csv", "tsv", "json", "jsonl", "parquet", "xlsx"
+
+
+@seeded
+@pytest.mark.parametrize("kind", KINDS)
+@given(rows=st.lists(st.tuples(cells, cells), min_size=1, max_size=8), packed=st.booleans())
+def test_what_is_written_is_read_back(kind, rows, packed):
+    frame = pd.DataFrame(
+        [(f"r{index}", *row) for index, row in enumerate(rows)],
+        columns=["id", "first", "second"],
+        dtype=object,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"table.{kind}{'.gz' * packed}")
+        write_table(path, [frame], dict.fromkeys(frame, pa.string()), kind, escape=False)
+        found = pd.concat(Table(path, list(frame)).chunks(3))
+    assert found.map(as_text).to_numpy().tolist() == frame.map(as_text).to_numpy().tolist()
+
+
+@settings(seeded, max_examples=15)
+@given(
+    texts=st.lists(cells, min_size=1, max_size=12),
+    source=st.sampled_from(KINDS),
+    target=st.sampled_from(KINDS),
+)
+def test_predict_keeps_the_order_and_count_of_rows(saved, texts, source, target):
+    frame = pd.DataFrame({"id": [f"r{index}" for index in range(len(texts))], "review": texts}, dtype=object)
+    with tempfile.TemporaryDirectory() as folder:
+        write_table(
+            path := Path(folder, f"in.{source}"),
+            [frame],
+            dict.fromkeys(frame, pa.string()),
+            source,
+            escape=False,
+        )
+        run("predict", saved, path, "--out", out := Path(folder, f"out.{target}"))
+        found = pd.concat(Table(out, ["id"]).chunks()).map(as_text)
+    assert list(found.id) == list(frame.id) and [bool(mean) for mean in found.pred_mean] == [
+        bool(text.strip()) for text in texts
+    ]
+
+
+@seeded
+@given(seed=seeds, rows=st.integers(3, 60), shift=st.floats(-100, 100), stretch=st.floats(0.01, 100))
+def test_measures_ignore_order_and_follow_the_units(seed, rows, shift, stretch):
+    random = np.random.default_rng(seed)
+    mean, labels, std, order = (
+        *random.normal(size=(2, rows)),
+        random.uniform(0.1, 2, rows),
+        random.permutation(rows),
+    )
+    plain = evaluate(Prediction(mean, std), labels, intervals=False)
+    moved = evaluate(
+        Prediction(shift + stretch * mean, stretch * std)[order],
+        shift + stretch * labels[order],
+        intervals=False,
+    )
+    for name in "r", "spearman", "cal", "coverage":
+        assert moved[name] == pytest.approx(plain[name], abs=1e-6)
+    for name in "rmse", "shp", "crps", "width", "interval_score", "aurc":
+        assert moved[name] == pytest.approx(stretch * plain[name])
+    assert moved["nll"] == pytest.approx(plain["nll"] + np.log(stretch), abs=1e-6)
+    assert 0 <= plain["cal"] <= 1.78 and plain["interval_score"] >= plain["width"]
+
+
+@seeded
+@given(seed=seeds, scores=st.integers(0, 40), levels=st.lists(st.floats(0.01, 0.99), min_size=2, max_size=2))
+def test_intervals_nest_and_keep_to_the_scale(seed, scores, levels):
+    random = np.random.default_rng(seed)
+    prediction = Prediction(
+        random.normal(3, 2, 10),
+        random.uniform(0, 2, 10),
+        scores=random.normal(size=scores),
+        score_range=(1, 5),
+    )
+    (inner_low, inner_high), (low, high) = (prediction.interval(level) for level in sorted(levels))
+    assert (
+        np.diff([np.ones(10), low, inner_low, prediction.mean, inner_high, high, np.full(10, 5)], axis=0) >= 0
+    ).all()
+    assert (np.diff([prediction.cdf(value) for value in np.linspace(0, 6, 25)], axis=0) >= 0).all()
+
+
+@seeded
+@given(groups=st.lists(st.integers(0, 9), min_size=1, max_size=50), seed=seeds)
+def test_folds_hold_whole_groups_and_every_row_once(groups, seed):
+    masks = folds(groups := np.array(groups), 4, seed)
+    assert (np.sum(masks, axis=0) == 1).all() and not any(
+        set(groups[mask]) & set(groups[~mask]) for mask in masks
+    )
+
+
+@settings(seeded, max_examples=20)
+@given(seed=seeds, rows=st.integers(3, 40), width=st.integers(1, 20), raters=st.integers(1, 3))
+def test_any_fitted_model_is_finite_and_survives_saving(seed, rows, width, raters):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(rows, width)).round(seed % 2)
+    model = TextRegressor().fit(x, random.normal(x[:, :1], 1, (rows, raters)))
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(folder)
+        again = load(folder)
+    assert again.predict_dist(x).to_frame(0.5).equals(frame := model.predict_dist(x).to_frame(0.5))
+    assert np.isfinite(frame.iloc[:, :8]).all(axis=None) and again.get_params() == model.get_params()

@@ -1,0 +1,73 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import papermill
+import pytest
+from conftest import needs_data, read, reviews, run
+
+from uncreg.study.experiments import EXPERIMENTS
+from uncreg.study.profiles import checkout
+from uncreg.study.systems import is_supplied
+
+ROOT = checkout()
+UNCREG = Path(sys.executable).with_name("uncreg")
+
+
+@needs_data
+def test_every_notebook_runs_under_smoke_with_supplied_clinical_files(tmp_path, monkeypatch):
+    shutil.copytree(Path(ROOT, os.environ["UNCREG_DATA"]), data := tmp_path / "data")
+    (data / "medsts").mkdir(exist_ok=True)
+    for seed, part in enumerate(("train", "test")):
+        reviews(40, seed).to_csv(data / "medsts" / f"{part}.tsv", sep="\t", header=False, index=False)
+    monkeypatch.setenv("UNCREG_DATA", str(data))
+    monkeypatch.setenv("UNCREG_CACHE", str(tmp_path / "cache"))
+    before = {path: path.stat().st_mtime for path in (ROOT / "reports").rglob("*")}
+    subprocess.run([UNCREG, "study", "--profile", "smoke"], cwd=ROOT, check=True)
+
+    results = tmp_path / "cache" / "study" / "smoke"
+    assert {path.stem for path in (results / "findings").iterdir()} == set(EXPERIMENTS)
+    assert not [path.name for path in results.glob("*/*.md") if "not run" in path.read_text()]
+    assert (
+        read(results / "tables" / "in-domain_table-2.csv")
+        .query("`test set` == 'medsts'")
+        .r.str.contains(" to ")
+        .all()
+    )
+    assert before == {path: path.stat().st_mtime for path in (ROOT / "reports").rglob("*")}
+    assert "to go" not in run("study", "--profile", "smoke", "--plan").stdout
+
+
+@needs_data
+def test_the_committed_tables_follow_from_the_committed_predictions(tmp_path):
+    if is_supplied("medsts") or is_supplied("n2c2-sts"):
+        pytest.skip("the committed tables have no clinical columns")
+    run("study", "--no-train", "--out", tmp_path)
+    fresh, committed = (
+        {
+            path.relative_to(root): path.read_text()
+            for pattern in ("tables/*", "findings/*", "README.md")
+            for path in root.glob(pattern)
+        }
+        for root in (tmp_path, ROOT / "reports")
+    )
+    assert fresh == committed
+
+
+def test_a_misspelt_notebook_parameter_is_an_error(tmp_path):
+    with pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'profile'"):
+        papermill.execute_notebook(
+            ROOT / "nbs" / "study" / "full-size.ipynb",
+            tmp_path / "out.ipynb",
+            {"profle": "smoke", "train": "false"},
+            cwd=ROOT,
+            progress_bar=False,
+        )
+
+
+def test_the_paper_profile_prints_its_plan_and_runs_nothing():
+    plan = run("study", "in-domain", "--profile", "paper", "--plan").stdout
+    assert "bert-base-nli-mean-tokens" in plan and "'rate': '1e-5, 2e-5'" in plan
+    assert "Did you mean 'in-domain'" in run("study", "indomain", code=2).stderr
