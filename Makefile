@@ -17,7 +17,7 @@ demo: setup
 # The examples in the notebooks are the unit tests; tests/ has the end-to-end ones.
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test nbs/api --n-workers 2
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 check: setup
 	$(BIN)/ruff check .
@@ -28,6 +28,7 @@ check: setup
 
 export: setup
 	$(BIN)/nbdev-export
+	$(BIN)/python tests/check_exports.py --readme
 
 study: setup
 	$(BIN)/uncreg study

@@ -1,5 +1,7 @@
-"""Fail when uncreg/ is not exactly what the notebooks export."""
+"""Fail when uncreg/ or README.md is not exactly what the notebooks give. With --readme, write README.md."""
 
+import json
+import re
 import shutil
 import subprocess
 import sys
@@ -13,7 +15,19 @@ def modules(root):
     return {path.relative_to(root): path.read_text() for path in (root / "uncreg").rglob("*.py")}
 
 
+def readme():
+    """The front page, with its links made relative to the root."""
+    cells = json.loads((ROOT / "nbs" / "index.ipynb").read_text())["cells"]
+    text = "\n\n".join("".join(cell["source"]) for cell in cells) + "\n"
+    return re.sub(r"\]\((?!http)", "](nbs/", text).replace("](nbs/../", "](")
+
+
 def main():
+    if "--readme" in sys.argv:
+        (ROOT / "README.md").write_text(readme())
+        return
+    if (ROOT / "README.md").read_text() != readme():
+        sys.exit("README.md does not match nbs/index.ipynb. Edit the notebook, and run `make export`.")
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder)
         shutil.copytree(ROOT / "nbs", copy / "nbs")

@@ -17,6 +17,8 @@ from uncreg.study.queue import run_missing
 from uncreg.study.store import Run, Store
 from uncreg.workflows.cluster import connected
 
+pytestmark = pytest.mark.xdist_group("cluster")
+
 
 @pytest.fixture(scope="module")
 def client(own_cache):

@@ -134,3 +134,14 @@ def test_text_stays_text_and_numbers_stay_numbers(saved, folder):
     assert [(row[0].value, row[0].data_type, row[1].data_type, row[2].data_type) for row in rows] == [
         (text, "s", "n", "n") for text in texts
     ]
+
+
+def test_a_total_row_is_left_out_and_full_width_digits_are_numbers(folder):
+    (folder / "theirs.csv").write_text(
+        "id,y,guess\na,１．５,1.5\nb,2,2\nc,3,3\nd,4,4\ne,5,5\nTotal,15.5,99\n", encoding="utf-8"
+    )
+    result = run("metrics", "theirs.csv", "--label", "y", "--mean", "guess", "--json")
+    assert "line 7" in result.stderr and (
+        json.loads(result.stdout)["n"],
+        json.loads(result.stdout)["rmse"],
+    ) == (5, 0)

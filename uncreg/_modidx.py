@@ -145,6 +145,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'uncreg.data.columns.Columns.names': ('api/data/columns.html#columns.names', 'uncreg/data/columns.py'),
                                      'uncreg.data.columns.Columns.overridden': ( 'api/data/columns.html#columns.overridden',
                                                                                  'uncreg/data/columns.py'),
+                                     'uncreg.data.columns._ends_in_total': ( 'api/data/columns.html#_ends_in_total',
+                                                                             'uncreg/data/columns.py'),
                                      'uncreg.data.columns._labels': ('api/data/columns.html#_labels', 'uncreg/data/columns.py'),
                                      'uncreg.data.columns._value': ('api/data/columns.html#_value', 'uncreg/data/columns.py'),
                                      'uncreg.data.columns.implied_task': ('api/data/columns.html#implied_task', 'uncreg/data/columns.py'),

@@ -125,6 +125,13 @@ def _labels(
     return ratings, np.isnan(ratings).all(axis=1)
 
 
+def _ends_in_total(scores: Array) -> bool:
+    rest = scores[:-1]
+    return len(rest) > 4 and bool(
+        abs(scores[-1]) > 2 * np.abs(rest).max() and np.isclose(scores[-1], rest.sum(), 1e-3, 0)
+    )
+
+
 def read_examples(
     table: Table, columns: Columns, task: str = "regression", score_range: tuple[float, float] | None = None
 ) -> tuple[Examples, Array]:
@@ -153,7 +160,13 @@ def read_examples(
         )
     if not sum(map(len, parts)):
         raise UncregError(f"{table.source.name} has no row with both its inputs and a label.")
-    return Examples.joined(parts), np.concatenate(places)
+    examples, kept = Examples.joined(parts), np.concatenate(places)
+    if task == "regression" and _ends_in_total(examples.scores):
+        warn(
+            f"Left out {table.where(kept[-1])}: its label is the sum of all the others, so it looks like a total."
+        )
+        return examples[:-1], kept[:-1]
+    return examples, kept
 
 
 def open_table(path: str | Path, columns: Columns, options: FileOptions | None = None) -> Table:

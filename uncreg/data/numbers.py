@@ -21,7 +21,8 @@ _NUMBER = {
     )
     for mark, other in (".,", ",.")
 }
-_TIDY = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "\u200b": None})
+_FULL_WIDTH = {chr(ord(char) + 0xFEE0): char for char in "0123456789.,+-"}
+_TIDY = str.maketrans(_FULL_WIDTH | {"−": "-", "\u00a0": " ", "\u202f": " ", "\u200b": None})
 
 
 def _tidy(cell: str) -> str:

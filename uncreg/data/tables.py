@@ -163,7 +163,7 @@ class Table:
             return reading, sample, header
         matches = []
         for other, rows in candidates:
-            found = [len(names & set(map(_plain, cells))) for _, cells in rows[:50]]
+            found = [len(names & set(map(_plain, cells[:MAX_COLUMNS]))) for _, cells in rows[:50]]
             matches.append((max(found), other, rows[found.index(max(found)) :]))
         best = max(count for count, _, _ in matches)
         if not best:
