@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
-from uncreg import Prediction, TextRegressor, UncregError, UncregWarning, evaluate, load
+from uncreg import Prediction, TextRegressor, UncregError, UncregWarning, evaluate, load, load_dataset
 from uncreg.encoders import frozen
 
 TRAIN, TEST = reviews(300), reviews(400, seed=1)
@@ -118,6 +118,41 @@ def test_each_distinct_text_is_encoded_once(monkeypatch, tmp_path):
     pairs = list(zip(TRAIN.review, TRAIN.review[::-1], strict=True))
     fitted(pairs).predict(pairs)
     assert sorted(seen) == sorted(set(TRAIN.review))
+
+
+def test_an_encoder_of_static_embeddings_works(tmp_path):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(TINY / "tokenizer.json"))
+    weights = np.random.default_rng(0).normal(size=(tokenizer.get_vocab_size(), 32)).astype(np.float32)
+    SentenceTransformer(modules=[StaticEmbedding(tokenizer, weights)], device="cpu").save(
+        str(tmp_path), create_model_card=False
+    )
+    assert (
+        TextRegressor(encoder=tmp_path)
+        .fit(TRAIN[["review", "reply"]], TRAIN.stars)
+        .score(TEST[["review", "reply"]], TEST.stars)
+        > 0.7
+    )
+
+
+def test_the_default_encoder_flags_another_language_and_a_copied_source():
+    words = load_dataset("vader")["train"][::40]
+    pairs = [
+        (f"The film was {word}.", f"Critics called it {other}.")
+        for word, other in zip(words.text, words.text[::-1], strict=True)
+    ]
+    with warnings.catch_warnings(action="error", category=UncregWarning):
+        model = TextRegressor().fit(pairs, words.score)
+    odd = [("La película fue estupenda.", "Los críticos dijeron que era mala."), (pairs[9][0], pairs[9][0])]
+    assert model.predict_dist(odd).novelty.min() > 0.95
+    with pytest.warns(UncregWarning, match="language 'es'"):
+        TextRegressor().fit(
+            [f"La comida número {index} estaba fría y el servicio fue muy lento." for index in range(9)],
+            range(9),
+        )
 
 
 def test_bfloat16_gives_nearly_the_same_predictions(model, monkeypatch):

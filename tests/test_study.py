@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from conftest import needs_data, read, reviews, run
 
 from uncreg.study.experiments import EXPERIMENTS
 from uncreg.study.profiles import checkout
+from uncreg.study.store import Run, Store
 from uncreg.study.systems import is_supplied
 
 ROOT = checkout()
@@ -65,6 +67,17 @@ def test_a_misspelt_notebook_parameter_is_an_error(tmp_path):
             cwd=ROOT,
             progress_bar=False,
         )
+
+
+def test_a_stored_run_of_the_first_format_opens():
+    records = sorted((ROOT / "reports" / "runs").glob("*/run.json"))
+    for path in records:
+        record = json.loads(path.read_text())
+        stored, store = Run(record["function"], record["arguments"]), Store(path.parent.parent)
+        assert store.record(stored) == record and all(
+            len(store.table(stored, name)) for name in record["tables"]
+        )
+    assert records
 
 
 def test_the_paper_profile_prints_its_plan_and_runs_nothing():

@@ -42,7 +42,10 @@ def pack(value: Any, arrays: dict[str, Array], name: str = "") -> Any:
         return {key: pack(item, arrays, f"{name}/{key}") for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [pack(item, arrays, f"{name}/{index}") for index, item in enumerate(value)]
-    return value.item() if isinstance(value, np.generic) else value
+    value = value.item() if isinstance(value, np.generic) else value
+    return (
+        {"$float": str(value)} if isinstance(value, float) and not np.isfinite(value) else value
+    )  # JSON has no NaN
 
 
 def unpack(value: Any, arrays: Mapping[str, Array]) -> Any:
@@ -51,6 +54,8 @@ def unpack(value: Any, arrays: Mapping[str, Array]) -> Any:
         return tuple(unpack(item, arrays) for item in value)
     if not isinstance(value, dict):
         return value
+    if "$float" in value:
+        return float(value["$float"])
     if "$array" in value:
         return arrays[value["$array"]]
     fields = {key: unpack(item, arrays) for key, item in value.items() if key != "$type"}

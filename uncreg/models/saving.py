@@ -76,7 +76,9 @@ def write_model(path: str | Path, state: Mapping[str, Any]) -> None:
     write_text(
         folder / _MANIFEST,
         json.dumps(
-            {"format": "uncreg", "format_version": FORMAT_VERSION, **checks, "model": model}, indent=1
+            {"format": "uncreg", "format_version": FORMAT_VERSION, **checks, "model": model},
+            indent=1,
+            allow_nan=False,
         ),
     )
     for item in folder.iterdir():

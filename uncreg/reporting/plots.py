@@ -89,6 +89,7 @@ def intervals_and_truth(
             places[~inside], labels[rows][~inside], "x", color=ORANGE, markersize=5, label="label outside"
         )
     tidy(axis, xlabel="rows, by predicted score", ylabel="score", xticks=[])
+    axis.legend(frameon=False, fontsize=9, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
 
 
 def error_by_share_kept(axis: Axes, kept: Array, risk: Array, name: str) -> None:

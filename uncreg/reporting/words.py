@@ -31,11 +31,15 @@ _PROMISES = {
 }
 
 
-def _keeps_promise(measures: dict[str, Any]) -> int:
-    """-1 when coverage is clearly and substantially too low, 1 when too high, and 0 otherwise."""
+def _keeps_promise(measures: dict[str, Any]) -> str:
+    """Whether coverage is off by more than chance and, if so, whether by enough to act on."""
     held, level, rows = measures["coverage"], measures["level"], measures["n"]
-    unlikely = binomtest(round(held * rows), rows, level).pvalue < 0.05
-    return int(math.copysign(1, held - level)) if unlikely and abs(held - level) > 0.3 * (1 - level) else 0
+    if (
+        binomtest(round(held * rows), rows, level).pvalue >= 0.05
+        or -0.1 < (excess := (held - level) / (1 - level)) < 0.3
+    ):
+        return "kept"
+    return "wide" if excess > 0 else "narrow" if excess < -0.3 else "short"
 
 
 def _accuracy(measures: dict[str, Any]) -> tuple[float, str]:
@@ -74,11 +78,12 @@ def verdict(measures: dict[str, Any], promise: str | None = None) -> tuple[str, 
         return f"Do not rely on these {outputs}: they are no better than one guess for every row.", sentences
     advice = {
         None: f"but they come without {bars}",
-        -1: f"but the {bars} are too narrow: recalibrate on rows like these",
-        0: f"and the {bars} keep their promise"
+        "short": f"and the {bars} fall a little short of their promise",
+        "narrow": f"but the {bars} are too narrow: recalibrate on rows like these",
+        "kept": f"and the {bars} keep their promise"
         if measures["n"] >= 30
         else f"but there are too few rows to check the {bars}",
-        1: f"and the {bars} are safe, though wider than they need to be",
+        "wide": f"and the {bars} are safe, though wider than they need to be",
     }
     return (
         f"The {outputs} are {'useful' if gain > 0.15 else 'only a little better than a guess'}, {advice[side]}.",

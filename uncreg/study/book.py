@@ -78,6 +78,15 @@ class Study:
             if table in (self.store.record(run) or {}).get("tables", ())
         ]
 
+    def require_all(self) -> None:
+        """For a notebook that has nothing to show from only some of its runs."""
+        if missing := [
+            run.name for run in experiment(self.name).runs(self.profile) if not self.store.record(run)
+        ]:
+            raise UncregError(
+                f"{self.name} needs the run {missing[0]}. Run `uncreg study {self.name} --profile {self.profile.name}`."
+            )
+
     def published(self, name: str) -> pd.DataFrame:
         return pd.read_csv(checkout() / "reports" / "published" / f"{name}.csv")
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..core.errors import UncregError, suggestion
 from .coverage import COVERAGE_SETS, SIZES, coverage_run
+from .pools import GENERAL, pool_runs
 from .profiles import Profile
 from .senses.runs import VARIANTS, facts_run, model_run
 from .store import Run
@@ -85,6 +86,16 @@ EXPERIMENTS = {
             _grid(p, ["quick", "tuned", *TEN], IN_DOMAIN + TRANSLATION)
             + [run for passes in pass_counts(p) for run in system_runs(p, "mlp-mc", "stsb", passes=passes)]
         ),
+    ),
+    "self-training": Experiment(
+        "Wang et al., Table 6: pseudo-labels in small domains",
+        lambda p: [
+            run for data in GENERAL for method in END_TO_END[4:] for run in pool_runs(p, data, method)
+        ],
+    ),
+    "active-learning": Experiment(
+        "Wang et al., Table 7: pools of translations",
+        lambda p: [run for data in TRANSLATION for run in pool_runs(p, data)],
     ),
     "labelling": Experiment(
         "what to label next, and which labels are wrong",

@@ -39,7 +39,9 @@ class Reading:
             ("--feature", columns.feature, len(model.inputs_.is_text) - texts),
         ):
             if len(given) != expected:
-                raise UncregError(f"This model needs {flag} {counted(expected, 'time')}, not {len(given)}.")
+                raise UncregError(
+                    f"This model reads {counted(expected, flag[2:])} in each row. Give {flag} once for each, not {counted(len(given), 'time')}."
+                )
         return replace(
             self, columns=replace(columns, label=columns.label if labelled else (), group=self.columns.group)
         )
