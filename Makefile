@@ -16,7 +16,7 @@ demo: setup
 
 # The examples in the notebooks are the unit tests; tests/ has the end-to-end ones.
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/nbdev-test nbs/api --n-workers 2
+	OMP_NUM_THREADS=1 UNCREG_PRECISION=fp32 $(BIN)/nbdev-test nbs/api --n-workers 2
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 check: setup

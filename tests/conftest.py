@@ -31,6 +31,11 @@ needs_data = pytest.mark.skipif(
 )
 
 
+def pytest_collection_modifyitems(items):
+    """Start the longest test first, so that the others run beside it."""
+    items.sort(key=lambda item: "every_notebook" not in item.name)
+
+
 def reviews(rows, seed=0):
     """Made-up reviews whose stars follow one word, with a second text that may share the mood."""
     random = np.random.default_rng(seed)
@@ -50,6 +55,7 @@ def reviews(rows, seed=0):
 def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UNCREG_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("UNCREG_PRECISION", "fp32")  # the same on every machine; the tests of bf16 ask for it
         yield
 
 

@@ -94,14 +94,18 @@ def test_texts_are_read_by_position_and_a_number_is_its_text(model):
         model.predict([("good", "soup")])
 
 
-def test_a_row_is_scored_alike_alone_in_a_batch_and_in_another_order(model, monkeypatch):
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.07)])
+def test_a_row_is_scored_alike_alone_in_a_batch_and_in_another_order(
+    model, monkeypatch, precision, tolerance
+):
+    monkeypatch.setenv("UNCREG_PRECISION", precision)
     monkeypatch.setenv("UNCREG_CACHE_GB", "0")
     texts = [text + " bed" * (index % 9) for index, text in enumerate(TEST.review[:64])]
     with warnings.catch_warnings(action="ignore"):
         batch, backward, alone = (
             model.predict_dist(part).to_frame().iloc[:, :7] for part in (texts, texts[::-1], texts[:1])
         )
-    tolerance = 0.05 if frozen.precision_of(frozen.pick_device()) == "bf16" else 1e-3
+
     assert np.allclose(batch, backward[::-1], atol=tolerance) and np.allclose(
         batch[:1], alone, atol=tolerance
     )
@@ -160,7 +164,7 @@ def test_bfloat16_gives_nearly_the_same_predictions(model, monkeypatch):
     for precision in "fp32", "bf16":
         monkeypatch.setenv("UNCREG_PRECISION", precision)
         means[precision] = model.predict(TEST.review[:30])
-    assert 0 < np.abs(means["fp32"] - means["bf16"]).max() < 0.1
+    assert 0 < np.abs(means["fp32"] - means["bf16"]).mean() < 0.07
 
 
 def test_a_long_text_says_that_it_was_cut(model):

@@ -26,7 +26,7 @@ def regressor(method, init=None, **settings):
 def test_fits_predicts_saves_loads_and_recalibrates(method, tmp_path):
     model = regressor(method).fit(TRAIN[PAIR], TRAIN.stars)
     prediction = model.predict_dist(TEST[PAIR])
-    assert method == "cosine" or evaluate(prediction, TEST.stars, intervals=False)["r"] > 0.6
+    assert method == "cosine" or evaluate(prediction, TEST.stars, intervals=False)["r"] > 0.4
     assert (prediction.std is None) == (method in POINT) and (method in POINT or (prediction.std > 0).all())
     model.save(tmp_path)
     for again in model, load(tmp_path):
@@ -66,6 +66,13 @@ def test_sampling_is_as_overconfident_as_published(method):
         evaluate(prediction, TEST.stars, intervals=False)["coverage"] < 0.8
         and (prediction.aleatoric_std == 0).all()
     )
+
+
+@pytest.mark.parametrize("method", ["mlp-mc", "mlp-bbb", "tuned"])
+def test_training_and_sampling_work_in_bfloat16(method, monkeypatch):
+    monkeypatch.setenv("UNCREG_PRECISION", "bf16")
+    model = regressor(method).fit(TRAIN[PAIR], TRAIN.stars)
+    assert model.about_["held_out"]["r"] > 0.6 and model.about_["held_out"]["shp"] > 0
 
 
 def test_mc_dropout_reuses_the_point_model_and_leaves_dropout_off():

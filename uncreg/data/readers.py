@@ -36,7 +36,9 @@ def _tsv(file: Any, **options: Any) -> pd.DataFrame:
 
 
 def _with_raters(frame: pd.DataFrame, ratings: Iterable[Sequence[Any]]) -> pd.DataFrame:
-    raters = pd.DataFrame(list(ratings), dtype=float).rename(columns=lambda index: f"rater{index + 1}")
+    raters = pd.DataFrame(
+        [{f"rater{index}": float(rating) for index, rating in enumerate(row, 1)} for row in ratings]
+    )
     return frame.reset_index(drop=True).join(raters)
 
 

@@ -70,6 +70,7 @@ def run_notebook(name: str, profile: Profile, device: str | None, out: Path | No
             cwd=checkout(),
             progress_bar=False,
             request_save_on_cell_execute=False,
+            extra_arguments=["--log-level=ERROR"],
         )
     except papermill.PapermillExecutionError as error:
         return f"{name}: {error.ename}: {error.evalue} (see {executed})"

@@ -10,8 +10,8 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -135,13 +135,13 @@ atexit.register(lambda: pathlib.Path("clock").write_text(f"{sum(marks)} {marks[-
 """
 
 
-def _stsb_model(profile: Profile, folder: Path) -> int:
-    """Fit STS-B's training split with the usual cache, and write all its rows to `all.csv`."""
+def _stsb_model(profile: Profile, folder: Path, most: int | None = None) -> int:
+    """Fit STS-B's training split with the usual cache, and write the rows of all its splits to `all.csv`."""
     splits = splits_of("stsb", profile.rows)
     TextRegressor(encoder=encoder_place(profile.sentence_encoder)).fit(
         splits["train"][["text", "text2"]], splits["train"].score
     ).save(folder / "model")
-    (frame := pd.concat(splits.values())).to_csv(folder / "all.csv", index=False)
+    (frame := pd.concat(splits.values())[:most]).to_csv(folder / "all.csv", index=False)
     return len(frame)
 
 
@@ -167,26 +167,29 @@ def overhead(profile: Profile, folder: Path) -> tuple[pd.DataFrame, str]:
 
 # %% ../../../nbs/api/study/benchmarks/scale.ipynb #3ed8cc3c
 def cluster(profile: Profile, folder: Path) -> tuple[pd.DataFrame, str]:
-    rows, results = _stsb_model(profile, folder), []
+    rows, results = _stsb_model(profile, folder, 4096), []
     predict: Any = "predict", "model", "all.csv", "--out", "out.csv"
     results.append(("one process", round(timed(folder, "cold", *predict)[0], 1), ""))
     alone = pd.read_csv(folder / "out.csv")
     for name in "two workers", "two workers, one killed midway":
         with patch.dict(os.environ, UNCREG_CACHE=str(folder / name)), connected("local:2") as client:
-            killer = threading.Timer(
-                0.5 * results[0][1], os.kill, (next(iter(client.run(os.getpid).values())), signal.SIGKILL)
-            )
-            if "killed" in name:
-                killer.start()
-            seconds, _ = timed(folder, name, *predict, "--cluster", client.scheduler.address)
-            killer.cancel()
+            with ThreadPoolExecutor(1) as pool:
+                victim, running = (
+                    next(iter(client.run(os.getpid).values())),
+                    pool.submit(timed, folder, name, *predict, "--cluster", client.scheduler.address),
+                )
+                while "killed" in name and not running.done() and not any(folder.glob(".out.csv.*")):
+                    time.sleep(0.01)  # until the first chunk is being written
+                if "killed" in name:
+                    os.kill(victim, signal.SIGKILL)
+            seconds, _ = running.result()
         gap = (
             (pd.read_csv(folder / "out.csv")[_COMPARED] - alone[_COMPARED]).abs().max(axis=None, skipna=False)
         )
         results.append((name, round(seconds, 1), f"{gap:.1e}"))
     return pd.DataFrame(
         results, columns=["run", "seconds", "largest difference in a mean, std or bound"]
-    ), f"`predict` on all {rows:,} pairs of STS-B. The workers share the same cores."
+    ), f"`predict` on {rows:,} pairs of STS-B. The workers share the same cores."
 
 
 _COMPARED = ["pred_mean", "pred_std", "pred_lower", "pred_upper"]
