@@ -861,6 +861,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                          'uncreg/selection/novelty.py'),
                                           'uncreg.selection.novelty.Novelty.fit': ( 'api/selection/novelty.html#novelty.fit',
                                                                                     'uncreg/selection/novelty.py'),
+                                          'uncreg.selection.novelty._distances': ( 'api/selection/novelty.html#_distances',
+                                                                                   'uncreg/selection/novelty.py'),
                                           'uncreg.selection.novelty._nearest': ( 'api/selection/novelty.html#_nearest',
                                                                                  'uncreg/selection/novelty.py'),
                                           'uncreg.selection.novelty.is_shifted': ( 'api/selection/novelty.html#is_shifted',

@@ -69,7 +69,9 @@ class Posterior:
     def predict(self, features: Array) -> tuple[Array, Array]:
         """The (rows, outputs) means, and h."""
         values, prior = self.basis(features)
-        squares = (values @ self.projection) ** 2
+        # Rounding is magnified by 1 / λ, so single precision is used only where it is both safe and worth it.
+        single = self.strength >= 0.1 and len(self.eigenvalues) > 1000
+        squares = ((values.astype(np.float32) if single else values) @ self.projection).astype(float) ** 2
         missed = np.maximum(prior - squares.sum(1), 0)
         doubt = squares @ (1 / (self.eigenvalues + self.strength)) + missed / self.strength
         return self.offset + self.unit * (values @ self.weights), doubt

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.metrics.pairwise import euclidean_distances
 
 from ..core.arrays import Array
 from ..core.storage import stored
@@ -19,6 +18,15 @@ from ..core.storage import stored
 def _nearest(distances: Array) -> Array:
     count = max(min(5, int(np.isfinite(distances).sum(1).min())), 1)
     return np.asarray(np.log(1e-3 + np.partition(distances, count - 1, axis=1)[:, :count].mean(1)))
+
+
+def _distances(rows: Array, known: Array) -> Array:
+    """For wide views, single precision is ample and twice as fast."""
+    kind = np.float32 if known.shape[1] > 100 and np.abs(rows).max(initial=0) < 1e3 else np.float64
+    rows, known = rows.astype(kind), known.astype(kind)
+    return np.asarray(
+        np.sqrt(np.maximum((rows**2).sum(1)[:, None] + (known**2).sum(1) - 2 * rows @ known.T, 0))
+    )
 
 
 @stored("novelty")
@@ -36,9 +44,7 @@ class Novelty:
         """`views` are (rows, width) arrays on a scale near 1, for a few thousand rows at most."""
         references = tuple(view.astype(np.float16) for view in views)
         same = (groups[:, None] == groups) if len(np.unique(groups)) > 1 else np.eye(len(groups), dtype=bool)
-        own = np.array(
-            [_nearest(np.where(same, np.inf, euclidean_distances(view.astype(float)))) for view in references]
-        )
+        own = np.array([_nearest(np.where(same, np.inf, _distances(view, view))) for view in references])
         middle, high = np.quantile(np.minimum(own, 50), [0.5, 0.95], axis=1, keepdims=True)
         novelty = cls(references, middle, np.maximum(high - middle, 0.01), np.empty(0))
         return replace(novelty, scores=np.sort(novelty._combine(np.minimum(own, 50))))
@@ -49,9 +55,7 @@ class Novelty:
     def __call__(self, views: Sequence[Array]) -> Array:
         """From 0 for the most ordinary row to 1 for one stranger than all training rows."""
         pairs = zip(views, self.references, strict=True)
-        distances = np.array(
-            [_nearest(euclidean_distances(view.astype(float), known.astype(float))) for view, known in pairs]
-        )
+        distances = np.array([_nearest(_distances(view, known)) for view, known in pairs])
         return np.asarray(
             np.interp(self._combine(distances), self.scores, np.linspace(0, 1, len(self.scores)))
         )
