@@ -6,7 +6,9 @@
 __all__ = ['app', 'main', 'demo', 'list_names', 'fit', 'predict', 'evaluate', 'metrics', 'recalibrate', 'select', 'audit',
            'study', 'benchmark']
 
-# %% ../../nbs/api/cli/main.ipynb #32c54c7e
+# %% ../../nbs/api/cli/main.ipynb #361d14f0
+import atexit
+import gc
 import signal
 import sys
 from contextlib import suppress
@@ -33,7 +35,7 @@ from uncreg.cli.options import (
 )
 from ..core.errors import UncregError, counted
 
-# %% ../../nbs/api/cli/main.ipynb #aeb0bcb5
+# %% ../../nbs/api/cli/main.ipynb #883a75ad
 app = typer.Typer(
     help="A score for a text, with an error bar that can be trusted.",
     no_args_is_help=True,
@@ -75,6 +77,9 @@ def _print_outcome(line: str, writing: Any) -> None:
 def main() -> None:
     """The entry point. A request to stop unwinds like Ctrl-C, so that unfinished files are removed."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # PyTorch and transformers load a million lasting objects, which the collector would search again and again.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     with suppress(AttributeError):
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     app()
@@ -361,7 +366,7 @@ def audit(
         writing,
     )
 
-# %% ../../nbs/api/cli/main.ipynb #afd38ec0
+# %% ../../nbs/api/cli/main.ipynb #01f164ca
 @command(app)
 def study(
     names: Annotated[
@@ -408,10 +413,11 @@ def benchmark(
         Argument(metavar="[NAME]...", help="scale, overhead, cluster or speed; all by default."),
     ] = None,
     profile: Annotated[str, Option(help="smoke runs them on a few rows.")] = "laptop",
+    encoder: Encoder = None,
 ) -> None:
     """Measure time and memory, beside peers. Needs a checkout and an idle machine."""
     from uncreg.study.benchmarks.command import run_benchmarks
     from uncreg.study.profiles import read_profile
 
-    for text in run_benchmarks(names, read_profile(profile)):
+    for text in run_benchmarks(names, read_profile(profile), encoder):
         print(text, flush=True)

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['BENCHMARKS', 'run_benchmarks']
 
-# %% ../../../nbs/api/study/benchmarks/command.ipynb #92de6fcd
+# %% ../../../nbs/api/study/benchmarks/command.ipynb #ab68a1e9
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ...core.cache import cache_folder
@@ -19,12 +20,18 @@ from ..book import write_table_files
 from ..profiles import Profile
 from ..store import hardware
 
-# %% ../../../nbs/api/study/benchmarks/command.ipynb #5735cac9
+# %% ../../../nbs/api/study/benchmarks/command.ipynb #73f86568
 BENCHMARKS = {"scale": scale, "overhead": overhead, "cluster": cluster, "speed": speed}
 
 
-def run_benchmarks(names: Sequence[str] | None, profile: Profile) -> Iterator[str]:
-    """Yield each table as Markdown, once it is saved."""
+def run_benchmarks(
+    names: Sequence[str] | None, profile: Profile, encoder: str | None = None
+) -> Iterator[str]:
+    """Yield each table as Markdown, once it is saved. `encoder` replaces the profile's."""
+    profile, flag = (
+        replace(profile, sentence_encoder=encoder or profile.sentence_encoder),
+        f" --encoder {encoder}" * bool(encoder),
+    )
     for name in sorted(set(names or ()) - BENCHMARKS.keys()):
         raise UncregError(f"There is no benchmark {name!r}. {suggestion(name, list(BENCHMARKS))}")
     cache_folder().mkdir(parents=True, exist_ok=True)
@@ -34,5 +41,5 @@ def run_benchmarks(names: Sequence[str] | None, profile: Profile) -> Iterator[st
             warnings.catch_warnings(action="ignore"),
         ):
             table, about = BENCHMARKS[name](profile, Path(folder))
-        caption = f"{about} Encoder: {profile.sentence_encoder.split('/')[-1]}. Hardware: {hardware()}. Command: `uncreg benchmark {name}`."
+        caption = f"{about} Encoder: {profile.sentence_encoder.split('/')[-1]}. Hardware: {hardware()}. Command: `uncreg benchmark {name}{flag}`."
         yield write_table_files(profile.folder / "benchmarks" / name, table, caption).text
