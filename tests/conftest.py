@@ -10,6 +10,7 @@ from uncreg.cli.main import app
 
 FIXTURES = Path(__file__).parent / "fixtures"
 TINY = FIXTURES / "encoder"
+FIT_REVIEWS = "--text", "review", "--label", "stars", "--range", 1, 5, "--encoder", TINY
 MOODS = {"awful": 1, "poor": 2, "fine": 3, "good": 4, "superb": 5}
 THINGS = [
     "food",
@@ -77,21 +78,7 @@ def saved(tmp_path_factory, own_cache):
     """The folder of a quick model of reviews."""
     home = tmp_path_factory.mktemp("saved")
     reviews(300).to_csv(home / "train.csv", index=False)
-    run(
-        "fit",
-        home / "train.csv",
-        "--text",
-        "review",
-        "--label",
-        "stars",
-        "--range",
-        1,
-        5,
-        "--encoder",
-        TINY,
-        "--out",
-        home / "model",
-    )
+    run("fit", home / "train.csv", *FIT_REVIEWS, "--out", home / "model")
     return home / "model"
 
 

@@ -40,6 +40,12 @@ def models():
         TextRegressor("mlp-variance", TINY, settings=TRAINED).fit(FEW[["review"]], FEW.stars),
     )
     yield "classifier", TextClassifier(encoder=TINY, calibration="isotonic").fit(FEW[["review"]], FEW.kind)
+    yield "esim", TextClassifier("esim", TINY, settings=TRAINED).fit(FEW[PAIR], FEW.kind)
+    for method in "quick", "first-token":
+        chooser = TextClassifier(
+            method, TINY, multiple_choice=True, settings=None if method == "quick" else TRAINED
+        )
+        yield f"{method}-choices", chooser.fit(FEW[["kind", *PAIR]], (FEW.stars > 3).astype(int))
 
 
 def main():

@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import TINY, read, reviews, run
+from conftest import FIT_REVIEWS, TINY, read, reviews, run
 
 from uncreg import load
 from uncreg.study.coverage import coverage_run
@@ -47,15 +47,7 @@ def test_fit_and_predict_give_the_single_process_output_and_load_once(client, sa
     run(
         "fit",
         saved.parent / "train.csv",
-        "--text",
-        "review",
-        "--label",
-        "stars",
-        "--range",
-        1,
-        5,
-        "--encoder",
-        TINY,
+        *FIT_REVIEWS,
         "--out",
         "model",
         "--cluster",

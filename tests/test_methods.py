@@ -45,16 +45,14 @@ def test_fits_predicts_saves_loads_and_recalibrates(method, tmp_path):
 )
 def test_classifiers_keep_the_same_contract(method, tmp_path):
     model = TextClassifier(method, TINY, settings=None if method == "quick" else SETTINGS).fit(
-        TRAIN.review, TRAIN.stars > 3.5
+        TRAIN[PAIR], TRAIN.stars > 3.5
     )
-    assert model.predict(TEST.review).dtype == bool and model.score(TEST.review, TEST.stars > 3.5) > 0.75
+    assert model.predict(TEST[PAIR]).dtype == bool and model.score(TEST[PAIR], TEST.stars > 3.5) > 0.75
     model.save(tmp_path)
-    assert np.array_equal(load(tmp_path).predict_proba(TEST.review), model.predict_proba(TEST.review))
-    repaired = load(tmp_path).recalibrate(TEST.review[:150], TEST.stars[:150] > 3.5)
+    assert np.array_equal(load(tmp_path).predict_proba(TEST[PAIR]), model.predict_proba(TEST[PAIR]))
+    repaired = load(tmp_path).recalibrate(TEST[PAIR][:150], TEST.stars[:150] > 3.5)
     assert (
-        evaluate(repaired.predict_dist(TEST.review[150:]), TEST.stars[150:] > 3.5, intervals=False)[
-            "coverage"
-        ]
+        evaluate(repaired.predict_dist(TEST[PAIR][150:]), TEST.stars[150:] > 3.5, intervals=False)["coverage"]
         > 0.8
     )
 

@@ -11,7 +11,7 @@ from uncreg import load
 )
 def test_a_model_of_any_released_format_predicts_as_it_did(path, monkeypatch):
     monkeypatch.setenv("UNCREG_PRECISION", "fp32")
-    expected = read(path / "expected.csv")
+    expected = read(path / "expected.csv", dtype={"pred_class": str})
     found = (
         load(path, encoder=TINY, device="cpu").predict_dist(expected).to_frame(0.8).drop(columns="pred_note")
     )

@@ -50,8 +50,8 @@ def words_and_numbers(text):
 
 @needs_data
 def test_the_committed_tables_follow_from_the_committed_predictions(tmp_path):
-    if is_supplied("medsts") or is_supplied("n2c2-sts"):
-        pytest.skip("the committed tables have no clinical columns")
+    if any(map(is_supplied, ("medsts", "n2c2-sts", "twitterppdb"))):
+        pytest.skip("the committed tables have only the public sets")
     run("study", "--no-train", "--out", tmp_path)
     fresh, committed = (
         {
@@ -71,6 +71,18 @@ def test_the_committed_tables_follow_from_the_committed_predictions(tmp_path):
         assert words == old_words, name
         for new, old in zip(numbers, old_numbers, strict=True):
             assert abs(float(new) - float(old)) <= 3.01 * 10 ** -len(old.partition(".")[2]), name
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_a_notebook_shows_the_committed_tables(name):
+    cells = json.loads((ROOT / "nbs" / "study" / f"{name}.ipynb").read_text())["cells"]
+    shown = {
+        "".join(output.get("data", {}).get("text/markdown", ""))
+        for cell in cells
+        for output in cell.get("outputs", ())
+    }
+    saved = [*ROOT.glob(f"reports/tables/{name}_*.md"), ROOT / "reports" / "findings" / f"{name}.md"]
+    assert {path.read_text() for path in saved} <= shown
 
 
 def test_a_misspelt_notebook_parameter_is_an_error(tmp_path):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DATASETS', 'Dataset', 'describe_dataset', 'load_dataset']
 
-# %% ../../nbs/api/data/registry.ipynb #511d279a
+# %% ../../nbs/api/data/registry.ipynb #4ce2eb7b
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,12 +13,12 @@ from functools import partial
 import pandas as pd
 
 from ..core.errors import UncregError, suggestion
-from . import readers
+from . import class_readers, readers
 
-# %% ../../nbs/api/data/registry.ipynb #5dbf741b
+# %% ../../nbs/api/data/registry.ipynb #325e76d4
 @dataclass(frozen=True)
 class Dataset:
-    """How to read a set, and what to know before using it."""
+    """How to read a set, and what to know before using it. `needs` is a file that only its owners give out."""
 
     read: Callable[[], dict[str, pd.DataFrame]]
     about: str
@@ -26,6 +26,11 @@ class Dataset:
     credit: str
     licence: str
     english: bool = True
+    needs: str = ""
+
+
+_SNLI, _QQP = ("Bowman et al. 2015", "CC BY-SA 4.0"), ("Iyer, Dandekar and Csernai 2017", "Quora's terms")
+_SWAG = "Zellers et al. 2018", "MIT"
 
 
 DATASETS = {
@@ -121,8 +126,57 @@ DATASETS = {
             (0, 5),
             credit,
             "data-use agreement",
+            needs=f"{name}/test.tsv",
         )
         for name, credit in (("medsts", "Wang et al. 2018"), ("n2c2-sts", "Wang et al. 2020"))
+    },
+    "snli": Dataset(class_readers.read_snli, "inference on captions; 20,000 training pairs", None, *_SNLI),
+    "mnli": Dataset(
+        class_readers.read_mnli,
+        "inference in five genres",
+        None,
+        "Williams, Nangia and Bowman 2018",
+        "OANC's, and others by genre",
+    ),
+    "chaosnli": Dataset(
+        class_readers.read_chaosnli,
+        "inference, with 100 votes on each pair",
+        None,
+        "Nie, Zhou and Bansal 2020",
+        "CC BY-NC 4.0",
+    ),
+    "qqp": Dataset(class_readers.read_qqp, "duplicate questions; 20,000 pairs", None, *_QQP),
+    "stsb-paraphrase": Dataset(
+        class_readers.read_stsb_paraphrase,
+        "stsb as classes: 4 or more, against 3 or less",
+        None,
+        "Cer et al. 2017",
+        "as for stsb",
+    ),
+    "twitterppdb": Dataset(
+        class_readers.read_twitterppdb,
+        "paraphrases among tweets; you supply the file",
+        None,
+        "Lan, Qiu, He and Xu 2017",
+        "on request",
+        needs=class_readers.TWITTER_FILE,
+    ),
+    "swag": Dataset(class_readers.read_swag, "what happens next, of four; about 1,100 items", None, *_SWAG),
+    "hellaswag": Dataset(
+        class_readers.read_hellaswag,
+        "what happens next, with harder choices",
+        None,
+        "Zellers et al. 2019",
+        "MIT",
+    ),
+    **{
+        f"{name}-full": Dataset(
+            partial(class_readers.read_whole, name),
+            f"all of {name}, from huggingface.co or a folder",
+            None,
+            *terms,
+        )
+        for name, terms in (("snli", _SNLI), ("qqp", _QQP), ("swag", _SWAG))
     },
 }
 
@@ -135,5 +189,5 @@ def describe_dataset(name: str) -> Dataset:
 
 
 def load_dataset(name: str) -> dict[str, pd.DataFrame]:
-    """The splits of a public set, each with `text`, `score` and, for pairs, `text2`."""
+    """The splits of a public set, each with `text`, `text2` or choices if any, and a `score` or a class `label`."""
     return describe_dataset(name).read()

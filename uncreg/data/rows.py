@@ -17,10 +17,10 @@ from ..core.arrays import Array, as_numbers
 from ..core.errors import UncregError, counted, first_few, suggestion
 from ..core.storage import stored
 
-# %% ../../nbs/api/data/rows.ipynb #bda00155
+# %% ../../nbs/api/data/rows.ipynb #0552d272
 @dataclass(frozen=True)
 class Rows:
-    """Model inputs: `texts` is (rows, 0 to 2) strings and `numbers` is (rows, features) floats."""
+    """Model inputs: (rows, features) `numbers`, and `texts`: none, one, a pair, or a context and its choices."""
 
     texts: Array
     numbers: Array
@@ -30,6 +30,18 @@ class Rows:
 
     def __getitem__(self, rows: slice | Array) -> "Rows":
         return Rows(self.texts[rows], self.numbers[rows])
+
+    @property
+    def choices(self) -> int:
+        """How many there are in each row; 0 unless this is multiple choice."""
+        return self.texts.shape[1] - 1 if self.texts.shape[1] > 2 else 0
+
+    def as_pairs(self) -> "Rows":
+        """Each context with its first choice, then each with its second, and so on. Other rows stay as they are."""
+        if not self.choices:
+            return self
+        pairs = np.column_stack([np.tile(self.texts[:, 0], self.choices), self.texts[:, 1:].T.ravel()])
+        return Rows(pairs, np.tile(self.numbers, (self.choices, 1)))
 
 
 def as_text(cell: Any) -> str:
@@ -42,7 +54,7 @@ def as_text(cell: Any) -> str:
         return ""
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
-# %% ../../nbs/api/data/rows.ipynb #61dde024
+# %% ../../nbs/api/data/rows.ipynb #4d24594e
 def _as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
@@ -65,13 +77,17 @@ class Inputs:
     names: tuple[str, ...] | None = None
 
     @classmethod
-    def of(cls, data: Any) -> "Inputs":
+    def of(cls, data: Any, multiple_choice: bool = False) -> "Inputs":
         """Columns of a numeric type are features, and the others are texts."""
         frame = _as_frame(data)
         if frame.empty:
             raise UncregError("There are no rows to learn from.")
         is_text = tuple(not pd.api.types.is_numeric_dtype(kind) for kind in frame.dtypes)
-        if sum(is_text) > 2:
+        if multiple_choice and (len(is_text) < 3 or not all(is_text)):
+            raise UncregError(
+                "For multiple choice, each row must be texts alone: (context, first choice, second choice, ...)."
+            )
+        if sum(is_text) > 2 and not multiple_choice:
             raise UncregError(
                 f"There are {sum(is_text)} text columns; a model reads one text or a pair. "
                 "Pass only those columns, with any features as numeric columns of a DataFrame."

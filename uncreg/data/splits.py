@@ -20,7 +20,7 @@ from ..core.arrays import Array
 from ..core.errors import UncregError
 from .rows import Rows, as_text
 
-# %% ../../nbs/api/data/splits.ipynb #a161cdd3
+# %% ../../nbs/api/data/splits.ipynb #b7326f0f
 def _plain(text: str) -> str:
     return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
@@ -61,7 +61,7 @@ def find_groups(rows: Rows, groups: Any = None) -> Array:
     for members in repeats + _sharing(enumerate(group_ids(groups, len(rows)))):
         for row in members[1:]:
             sets.merge(members[0], row)
-    if rows.texts.shape[1] == 2:
+    if rows.texts.shape[1] >= 2:
         for members in _sharing((row, _plain(text)) for row, pair in enumerate(rows.texts) for text in pair):
             roots = {sets[row] for row in members}
             if sum(map(sets.subset_size, roots)) <= max(len(rows) / 20, 2):

@@ -19,7 +19,7 @@ from ..core.errors import UncregError
 from ..core.files import sha256_of
 from ..core.storage import stored
 
-# %% ../../nbs/api/encoders/hub.ipynb #aa3f8ec5
+# %% ../../nbs/api/encoders/hub.ipynb #a2710da0
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -27,7 +27,7 @@ MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 @stored("encoder")
 @dataclass(frozen=True)
 class EncoderId:
-    """A repository and its commit, or a folder and its hash. `languages` is empty when many or unknown."""
+    """A repository and its commit, or a path and its hash. `languages` is empty when many or unknown."""
 
     name: str
     revision: str
@@ -37,8 +37,17 @@ class EncoderId:
     def is_local(self) -> bool:
         return self.revision.startswith("sha256:")
 
+    def check_unchanged(self) -> None:
+        if self.is_local and _fingerprint(Path(self.name)) != self.revision:
+            raise UncregError(
+                f"The encoder in {self.name} has moved or changed since the model was fitted. "
+                "Name its new place with --encoder, or fit again."
+            )
+
 
 def _fingerprint(folder: Path) -> str:
+    if folder.is_file():
+        return "sha256:" + sha256_of(folder)
     kinds = ".json", ".safetensors", ".bin", ".txt", ".model"
     paths = sorted(path for path in folder.rglob("*") if path.suffix in kinds and path.is_file())
     return "sha256:" + hashlib.sha256("".join(map(sha256_of, paths)).encode()).hexdigest()
@@ -55,10 +64,12 @@ def _languages(card: Callable[[], str | Path]) -> tuple[str, ...]:
 
 
 def find_encoder(name: str | Path) -> EncoderId:
-    """Pin a local folder or a name on huggingface.co. `sentence-transformers/` may be left out."""
+    """Pin a folder, a file of word vectors or a name on huggingface.co. `sentence-transformers/` may be left out."""
     from huggingface_hub import hf_hub_download
 
-    if (folder := Path(name).expanduser()).is_dir():
+    if (folder := Path(name).expanduser()).is_file():
+        return EncoderId(str(folder.resolve()), _fingerprint(folder))
+    if folder.is_dir():
         if not any((folder / file).is_file() for file in ("config.json", "modules.json")):
             raise UncregError(f"The folder {name} is not an encoder: it has no config.json or modules.json.")
         return EncoderId(
@@ -79,7 +90,7 @@ def find_encoder(name: str | Path) -> EncoderId:
         "Check its name and the connection."
     )
 
-# %% ../../nbs/api/encoders/hub.ipynb #63b34d54
+# %% ../../nbs/api/encoders/hub.ipynb #6c875b62
 @contextmanager
 def _quietly() -> Iterator[None]:
     previous = logging.root.manager.disable
@@ -95,11 +106,11 @@ def open_pretrained(encoder: EncoderId, loader: Callable[..., Any], **options: A
     from transformers.utils import logging as transformers_logging
 
     transformers_logging.disable_progress_bar()
-    if encoder.is_local and _fingerprint(Path(encoder.name)) != encoder.revision:
+    if encoder.is_local and Path(encoder.name).is_file():
         raise UncregError(
-            f"The encoder in {encoder.name} has moved or changed since the model was fitted. "
-            "Name its new place with --encoder, or fit again."
+            f"{encoder.name} is a file. Only decomposable-attention and esim read a file of word vectors; give the encoder's folder."
         )
+    encoder.check_unchanged()
     options |= {} if encoder.is_local else {"revision": encoder.revision}
     with _quietly():
         with suppress(Exception):

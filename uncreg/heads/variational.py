@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Steps', 'LinearHead', 'linear_steps', 'bayesian_steps', 'SparseHead', 'sparse_process', 'sparse_steps', 'best_step']
 
-# %% ../../nbs/api/heads/variational.ipynb #a6582861
+# %% ../../nbs/api/heads/variational.ipynb #0475f556
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -18,9 +18,8 @@ from pyro.contrib import gp
 from pyro.infer.autoguide import AutoNormal, init_to_median
 from sklearn.cluster import KMeans
 
-from ..core.arrays import Array
+from ..core.arrays import Array, squared_distances
 from ..core.storage import stored
-from .bases import squared_distances
 
 # %% ../../nbs/api/heads/variational.ipynb #a58384a5
 @stored("linear-head")

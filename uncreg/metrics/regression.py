@@ -6,14 +6,14 @@
 __all__ = ['pearson', 'spearman', 'rmse', 'cal', 'nlpd', 'nll', 'shp', 'kl_divergences', 'crps', 'coverage', 'width',
            'interval_score', 'risk_coverage', 'aurc']
 
-# %% ../../nbs/api/metrics/regression.ipynb #c17ba286
+# %% ../../nbs/api/metrics/regression.ipynb #f113548d
 import math
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 
-from ..core.arrays import Array
+from ..core.arrays import Array, running_mean
 from ..predictions.scores import Prediction
 
 # %% ../../nbs/api/metrics/regression.ipynb #84bc40f3
@@ -102,13 +102,11 @@ def interval_score(lower: Array, upper: Array, labels: Array, level: float) -> f
     outside = np.maximum(lower - labels, 0) + np.maximum(labels - upper, 0)
     return width(lower, upper) + 2 / (1 - level) * float(np.mean(outside))
 
-# %% ../../nbs/api/metrics/regression.ipynb #7b052e27
+# %% ../../nbs/api/metrics/regression.ipynb #6bc5f5d4
 def risk_coverage(prediction: Prediction, labels: Array) -> tuple[Array, Array]:
     """The share of rows kept, surest first, and the RMSE among them."""
-    _, tie, counts = np.unique(prediction.std, return_inverse=True, return_counts=True)
-    squared = np.repeat(np.bincount(tie, (labels - prediction.mean) ** 2) / counts, counts)
-    kept = np.arange(1, len(labels) + 1)
-    return kept / len(labels), np.sqrt(np.cumsum(squared) / kept)
+    kept, squared = running_mean((labels - prediction.mean) ** 2, prediction.std)
+    return kept, np.sqrt(squared)
 
 
 def aurc(prediction: Prediction, labels: Array) -> float:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SCHEMA_VERSION', 'measurer', 'evaluate']
 
-# %% ../../nbs/api/metrics/summary.ipynb #24f5b14d
+# %% ../../nbs/api/metrics/summary.ipynb #fcf8260c
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.errors import UncregError, check_share
+from ..core.errors import UncregError, check_share, first_few, warn
 from ..data.rows import as_ratings
 from . import regression
 from .bootstrap import bootstrap, compared
-from .classification import evaluate_classes
-from ..predictions.classes import ClassPrediction
+from .classification import class_measurer
+from ..predictions.classes import ClassPrediction, as_text_label
 from ..predictions.scores import Prediction
 
-# %% ../../nbs/api/metrics/summary.ipynb #9fc8638a
+# %% ../../nbs/api/metrics/summary.ipynb #a02d24d8
 SCHEMA_VERSION = 1
 _SPREAD = "nll", "nlpd", "cal", "shp", "crps", "aurc", "coverage", "width", "interval_score"
 
@@ -59,6 +59,35 @@ def measurer(
     return measure
 
 
+def _for_scores(prediction: Prediction, labels: Any, level: float) -> tuple[Array, dict[str, Any]]:
+    """One label for each row, and the results that need no resampling."""
+    ratings, extras = as_ratings(labels, rows := len(prediction)), dict[str, Any]()
+    truth = np.nanmean(ratings, axis=1)
+    if ratings.shape[1] > 1 and prediction.std is not None:
+        extras["kl1"], extras["kl2"] = regression.kl_divergences(prediction, ratings)
+    lower, upper = (np.full(rows, end) for end in np.quantile(truth, [0.5 - level / 2, 0.5 + level / 2]))
+    guess = Prediction(np.full(rows, truth.mean()), truth.std())
+    return truth, extras | {"baseline": measurer(guess, truth, level, (lower, upper))(np.arange(rows))}
+
+
+def _for_classes(prediction: ClassPrediction, labels: Any, level: float) -> tuple[Array, dict[str, Any]]:
+    truth = np.array([as_text_label(label) for label in labels], dtype=object)
+    rows = len(prediction.indicators(truth))
+    if unknown := sorted(set(truth) - set(prediction.classes)):
+        warn(
+            f"The model does not know the {first_few(map(repr, unknown), 'label')}; such rows count as wrong."
+        )
+    names, counts = np.unique([*truth, *prediction.classes], return_counts=True)
+    guess = ClassPrediction(np.tile((counts - np.isin(names, prediction.classes)) / rows, (rows, 1)), names)
+    return truth, {"baseline": class_measurer(guess, truth, level)(np.arange(rows))}
+
+
+_TASKS: dict[str, tuple[Any, Any]] = {
+    "regression": (_for_scores, measurer),
+    "classification": (_for_classes, class_measurer),
+}
+
+
 def evaluate(
     prediction: Prediction | ClassPrediction,
     labels: Any,
@@ -75,31 +104,23 @@ def evaluate(
     the predict-the-mean `baseline`, and a paired comparison under `against`. `bounds` replace the
     prediction's own interval.
     """
-    if isinstance(prediction, ClassPrediction):
-        return evaluate_classes(
-            prediction, labels, level, groups=groups, against=against, bounds=bounds, intervals=intervals
-        )
-    if not len(prediction):
+    if not (rows := len(prediction)):
         raise UncregError("There are no labelled rows to judge.")
-    ratings = as_ratings(labels, len(prediction))
-    truth, rows = np.nanmean(ratings, axis=1), np.arange(len(prediction))
-    measure = measurer(prediction, truth, check_share(level, "level"), bounds)
-    result: dict[str, Any] = {
-        "schema_version": SCHEMA_VERSION,
-        "task": "regression",
-        "n": len(rows),
-        "level": level,
-        **measure(rows),
-    }
-    if ratings.shape[1] > 1 and prediction.std is not None:
-        result["kl1"], result["kl2"] = regression.kl_divergences(prediction, ratings)
-    lower, upper = (np.full(len(rows), end) for end in np.quantile(truth, [0.5 - level / 2, 0.5 + level / 2]))
-    result["baseline"] = measurer(
-        Prediction(np.full(len(rows), truth.mean()), truth.std()), truth, level, (lower, upper)
-    )(rows)
-    groups = None if groups is None else np.asarray(groups)
-    result["intervals"] = bootstrap(measure, len(rows), groups) if intervals else {}
+    if against is not None and (type(against) is not type(prediction) or len(against) != rows):
+        raise UncregError(f"against must be a {type(prediction).__name__} for the same {rows:,} rows.")
+    task = "classification" if isinstance(prediction, ClassPrediction) else "regression"
+    prepare, measurer_of = _TASKS[task]
+    truth, extras = prepare(prediction, labels, check_share(level, "level"))
+    measure, groups = (
+        measurer_of(prediction, truth, level, bounds),
+        None if groups is None else np.asarray(groups),
+    )
+    result = {"schema_version": SCHEMA_VERSION, "task": task, "n": rows, "level": level}
+    result |= (
+        measure(np.arange(rows))
+        | extras
+        | {"intervals": bootstrap(measure, rows, groups) if intervals else {}}
+    )
     if against is not None:
-        as_ratings(labels, len(against))
-        result["against"] = compared(measure, measurer(against, truth, level), len(rows), groups)
+        result["against"] = compared(measure, measurer_of(against, truth, level), rows, groups)
     return result

@@ -38,7 +38,7 @@ from .systems import Fitted, Job, Outputs, System
 from ..selection.novelty import is_shifted
 from ..training.settings import Settings
 
-# %% ../../nbs/api/models/base.ipynb #76915f24
+# %% ../../nbs/api/models/base.ipynb #a84f8e15
 def warn_of_notes(notes: Counter[str]) -> None:
     """One warning for each kind of note, with its number of rows."""
     kinds = Counter[str]()
@@ -83,7 +83,7 @@ class TextModel(BaseEstimator, ABC):  # type: ignore[misc]
         """A caller's labels, checked."""
 
     @abstractmethod
-    def _prepare(self, train: Examples) -> tuple[str, ...]:
+    def _prepare(self, train: Examples, given: Any) -> tuple[str, ...]:
         """Refuse labels that teach nothing, and return the classes, if any."""
 
     @abstractmethod
@@ -109,6 +109,10 @@ class TextModel(BaseEstimator, ABC):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.one_d_array = True
         return tags
+
+    def inputs_of(self, X: Any) -> Inputs:
+        """Which columns of training data are texts."""
+        return Inputs.of(X)
 
     def _examples(self, inputs: Inputs, texts: Any, labels: Any, strata: Any = None, **more: Any) -> Examples:
         rows = inputs.read(texts)
@@ -136,15 +140,15 @@ class TextModel(BaseEstimator, ABC):  # type: ignore[misc]
             raise UncregError(
                 "dev must be (texts, labels), with their values of calibrate_by as a third item if that is given."
             )
-        X = list(X) if isinstance(X, Iterator) else X
-        inputs = Inputs.of(X)
+        X, y = (list(part) if isinstance(part, Iterator) else part for part in (X, y))
+        inputs = self.inputs_of(X)
         train = self._examples(inputs, X, y, calibrate_by, ids=groups, sources=label_source)
-        return self.fit_examples(train, None if dev is None else self._examples(inputs, *dev), inputs)
+        return self.fit_examples(train, None if dev is None else self._examples(inputs, *dev), inputs, y)
 
     def fit_examples(
-        self, train: Examples, dev: Examples | None = None, inputs: Inputs | None = None
+        self, train: Examples, dev: Examples | None = None, inputs: Inputs | None = None, given: Any = ()
     ) -> Self:
-        """`fit`, for input that has been checked already."""
+        """`fit`, for input that has been checked already. A classifier answers in the type of the labels as `given`."""
         recipe, settings = recipe_for(self.method, self.task), Settings.of(self.settings)
         groups, dev = find_groups(train.rows, train.ids), None if dev is None else dev.apart_from(train)
         if (count := len(np.unique(groups[train.is_random]))) < 3:
@@ -156,7 +160,7 @@ class TextModel(BaseEstimator, ABC):  # type: ignore[misc]
             raise UncregError(
                 "No dev row is left: each repeats a training row, shares its group or was not drawn at random."
             )
-        classes, start = self._prepare(train), self._start(train.rows)
+        classes, start = self._prepare(train, given), self._start(train.rows)
         self.encoder_: EncoderId | None = None
         if train.rows.texts.shape[1]:
             self.encoder_ = (

@@ -5,26 +5,25 @@
 # %% auto #0
 __all__ = ['MAX_CLASSES', 'TextClassifier']
 
-# %% ../../nbs/api/models/classifier.ipynb #ae8b2d57
+# %% ../../nbs/api/models/classifier.ipynb #727be07c
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 from sklearn.base import ClassifierMixin
 
-from ..calibration.probabilities import ProbabilityMap
+from ..calibration.probabilities import CALIBRATORS, ProbabilityMap
 from ..calibration.sets import SetCalibration
 from ..core.arrays import Array
-from ..core.errors import UncregError, counted, first_few, warn
+from ..core.errors import UncregError, counted, first_few, suggestion, warn
 from ..data.examples import Examples
-from ..data.rows import as_text
+from ..data.rows import Inputs, as_text
 from ..data.splits import find_groups
 from .base import TextModel
 from .systems import Outputs
-from ..predictions.classes import ClassPrediction, as_text_label, strangeness
+from ..predictions.classes import SET_KINDS, ClassPrediction, as_text_label
 
-# %% ../../nbs/api/models/classifier.ipynb #bbcb5790
+# %% ../../nbs/api/models/classifier.ipynb #c824fa19
 MAX_CLASSES = 1000
 
 
@@ -32,7 +31,9 @@ class TextClassifier(ClassifierMixin, TextModel):  # type: ignore[misc]
     """Predict a class for a text, a pair of texts or some numbers.
 
     `calibration` is `temperature`, `platt`, `isotonic` or `histogram`. `sets` is `least-ambiguous` or
-    `adaptive`; with `per_class`, their coverage holds for each class. The rest is as for `TextRegressor`.
+    `adaptive`; with `per_class`, their coverage holds for each class. With `multiple_choice`, a row is a
+    context followed by its choices, and its label is the right one's position, from 0. The rest is as for
+    `TextRegressor`. Labels that are all numbers or all Booleans come back as such.
     """
 
     task = "classification"
@@ -46,6 +47,7 @@ class TextClassifier(ClassifierMixin, TextModel):  # type: ignore[misc]
         calibration: str = "temperature",
         sets: str = "least-ambiguous",
         per_class: bool = False,
+        multiple_choice: bool = False,
         settings: dict[str, Any] | None = None,
         init: str | Path | None = None,
         seed: int = 0,
@@ -56,6 +58,7 @@ class TextClassifier(ClassifierMixin, TextModel):  # type: ignore[misc]
         self.calibration = calibration
         self.sets = sets
         self.per_class = per_class
+        self.multiple_choice = multiple_choice
         self.settings = settings
         self.init = init
         self.seed = seed
@@ -66,24 +69,8 @@ class TextClassifier(ClassifierMixin, TextModel):  # type: ignore[misc]
         """The labels as they were given, sorted."""
         return np.array(self.values_)
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        groups: Any = None,
-        *,
-        dev: Any = None,
-        calibrate_by: Any = None,
-        label_source: Any = None,
-    ) -> "TextClassifier":
-        """As `TextRegressor.fit`. Labels that are all numbers or all Booleans come back as such."""
-        self._given = list(
-            pd.unique(np.ravel(np.array(y := y if hasattr(y, "__len__") else list(y), dtype=object)))
-        )
-        try:
-            return super().fit(X, y, groups, dev=dev, calibrate_by=calibrate_by, label_source=label_source)
-        finally:
-            del self._given
+    def inputs_of(self, X: Any) -> Inputs:
+        return Inputs.of(X, self.multiple_choice)
 
     def predict(self, X: Any) -> Array:
         return np.asarray(self.classes_[self.predict_proba(X).argmax(1)])
@@ -107,10 +94,24 @@ class TextClassifier(ClassifierMixin, TextModel):  # type: ignore[misc]
             raise UncregError(f"The label is missing at {first_few(missing)} (counting from 0).")
         return np.array([as_text_label(cell) for cell in cells.ravel()], dtype=object)
 
-    def _prepare(self, train: Examples) -> tuple[str, ...]:
-        strangeness(
-            ProbabilityMap.fit(np.eye(2), np.eye(2) > 0, self.calibration)(np.eye(2)), self.sets
-        )  # a misspelling fails now
+    def _prepare(self, train: Examples, given: Any) -> tuple[str, ...]:
+        for argument, known in ("calibration", CALIBRATORS), ("sets", SET_KINDS):
+            if (value := getattr(self, argument)) not in known:
+                raise UncregError(f"{argument} cannot be {value!r}. {suggestion(str(value), known)}")
+        self.values_: tuple[Any, ...] = (
+            self._positions(train) if train.rows.choices else self._values(train, given)
+        )
+        return tuple(map(as_text_label, self.values_))
+
+    def _positions(self, train: Examples) -> tuple[int, ...]:
+        positions = tuple(range(train.rows.choices))
+        if len(wrong := np.flatnonzero(~np.isin(train.labels, list(map(str, positions))))):
+            raise UncregError(
+                f"A label must be a choice's position, from 0 to {positions[-1]}; it is not at {first_few(wrong)}."
+            )
+        return positions
+
+    def _values(self, train: Examples, given: Any) -> tuple[Any, ...]:
         names = sorted(set(train.labels))
         if len(names) < 2:
             raise UncregError(
@@ -125,10 +126,12 @@ class TextClassifier(ClassifierMixin, TextModel):  # type: ignore[misc]
             repr(name) for name, plain in zip(names, folded, strict=True) if folded.count(plain) > 1
         ]:
             warn(f"The {first_few(twins, 'label')} differ only in case, and count as different classes.")
-        given = getattr(self, "_given", [])
-        numeric = given and all(isinstance(value, int | float | np.number | np.bool_) for value in given)
-        self.values_: tuple[Any, ...] = tuple(np.unique(given).tolist() if numeric else names)
-        return tuple(map(as_text_label, self.values_))
+        values = np.array(given, dtype=object).ravel().tolist()
+        if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
+            values = np.unique(values).tolist()
+            if set(map(as_text_label, values)) == set(names):
+                return tuple(values)
+        return tuple(names)
 
     def _prediction(self, outputs: Outputs, probabilities: Array) -> ClassPrediction:
         share = (
@@ -139,9 +142,7 @@ class TextClassifier(ClassifierMixin, TextModel):  # type: ignore[misc]
         )
 
     def _calibrate(self, outputs: Outputs, held_out: Examples) -> ClassPrediction:
-        truth = held_out.labels[:, None] == np.array(
-            [as_text_label(value) for value in self.values_], dtype=object
-        )
+        truth = ClassPrediction(ProbabilityMap(1)(outputs.means), self.values_).indicators(held_out.labels)
         calibration, crossed = SetCalibration.fit(
             outputs.means,
             truth,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fit_plan', 'fine_tune', 'refit', 'choices']
 
-# %% ../../nbs/api/models/fine_tuning.ipynb #2b4e6d8c
+# %% ../../nbs/api/models/fine_tuning.ipynb #740f1ab9
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -18,7 +18,7 @@ from ..core.arrays import Array
 from ..core.errors import UncregError
 from ..data.examples import Examples
 from ..encoders.devices import pick_device, precision_of
-from ..encoders.hub import open_pretrained
+from ..encoders.hub import EncoderId, open_pretrained
 from ..heads.neural import divergence
 from .network import Architecture, Network, Trained
 from .systems import Job
@@ -27,7 +27,7 @@ from ..training.dropout import seeded
 from ..training.loop import Plan, train, trainable
 from ..training.losses import cross_entropy, gaussian_loss, squared_error
 
-# %% ../../nbs/api/models/fine_tuning.ipynb #075481ed
+# %% ../../nbs/api/models/fine_tuning.ipynb #9098b900
 def _start(job: Job, architecture: Architecture) -> Trained | None:
     """The network of `job.init` that is most like this one."""
     if job.init is None:
@@ -138,17 +138,28 @@ def fit_plan(
     ), errors
 
 
+def _usual_rate(encoder: EncoderId, architecture: Architecture) -> float:
+    from transformers import AutoConfig
+
+    if architecture.static:
+        return 1e-3
+    return float(3e-5 * (768 / open_pretrained(encoder, AutoConfig.from_pretrained).hidden_size) ** 1.58)
+
+
 def fine_tune(job: Job, architecture: Architecture, dev: Examples) -> tuple[Trained, Plan]:
     """The best network over the grid of rates and batch sizes, and the plan that stops at its epoch."""
-    from transformers import AutoConfig
 
     if job.encoder is None:
         raise UncregError(
             "This method trains an encoder, so it needs --text. For numbers alone, use --method quick."
         )
-    width = open_pretrained(job.encoder, AutoConfig.from_pretrained).hidden_size
+    if architecture.separate and job.train.rows.texts.shape[1] < 2:
+        raise UncregError("This method compares two texts. Give --text twice.")
+    architecture = replace(architecture, choices=job.train.rows.choices)
     settings = job.settings.or_else(
-        epochs=3, rate=(3e-5 * (768 / width) ** 1.58,), batch_size=(32 if len(job.train) > 2000 else 16,)
+        epochs=3,
+        rate=(_usual_rate(job.encoder, architecture),),
+        batch_size=(32 if len(job.train) > 2000 else 16,),
     )
     assert settings.epochs and settings.rate and settings.batch_size
     best = None

@@ -15,7 +15,7 @@ from typing import Any
 from ..core.errors import UncregError, suggestion
 from .systems import Fitted, Job
 
-# %% ../../nbs/api/models/methods.ipynb #ae4f7b5c
+# %% ../../nbs/api/models/methods.ipynb #a5d9d079
 @dataclass(frozen=True)
 class Method:
     """`recipe` is `module.function` under `uncreg.models`; it is called with a job and the `options`."""
@@ -59,12 +59,24 @@ METHODS = {
             ("-mc", "mc", "MC dropout"),
         )
     },
-    "first-token": Method(
-        "end_to_end.fit_end_to_end",
-        "a fine-tuned classifier with one linear layer, as in Desai and Durrett",
-        {"head": "first", "inference": "point"},
-        ("classification",),
-    ),
+    **{
+        name: Method(
+            "end_to_end.fit_end_to_end", about, {"head": head, "inference": "point"}, ("classification",)
+        )
+        for name, head, about in (
+            (
+                "first-token",
+                "first",
+                "a fine-tuned classifier with one linear layer, as in Desai and Durrett",
+            ),
+            (
+                "decomposable-attention",
+                "attention",
+                "a classifier of pairs on word vectors, after Parikh et al.",
+            ),
+            ("esim", "esim", "a classifier of pairs with LSTMs on word vectors, after Chen et al."),
+        )
+    },
     "mlp-variance": Method(
         "end_to_end.fit_end_to_end",
         "fine-tuned, with a head that learns its own variance",

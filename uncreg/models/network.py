@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Architecture', 'Network', 'Trained']
 
-# %% ../../nbs/api/models/network.ipynb #ed408b63
+# %% ../../nbs/api/models/network.ipynb #7121b811
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,14 +21,15 @@ from ..data.rows import Rows
 from ..encoders.batches import Tokens, by_length, join_notes, tokenize
 from ..encoders.devices import mixed_precision, pick_device
 from ..encoders.hub import EncoderId, open_pretrained
-from ..heads.neural import HEADS, make_bayesian
+from ..encoders.static import WordVectors
+from ..heads.neural import HEADS, ChoiceHead, make_bayesian
 
-# %% ../../nbs/api/models/network.ipynb #4f97be96
+# %% ../../nbs/api/models/network.ipynb #f48aa1f1
 @stored("architecture")
 @dataclass(frozen=True)
 class Architecture:
     """`head` is a name in `HEADS`. `frozen` is the share of lower layers that stay fixed; so do the token
-    embeddings then, with `fixed_tokens`, or when there are over 100,000 of them."""
+    embeddings then, with `fixed_tokens`, or when there are over 100,000 of them. With `choices`, each gets one output."""
 
     head: str
     outputs: int = 1
@@ -36,41 +37,66 @@ class Architecture:
     bayesian: bool = False
     frozen: float = 0.0
     fixed_tokens: bool = False
+    choices: int = 0
+
+    @property
+    def static(self) -> bool:
+        """Whether the head reads fixed word vectors."""
+        return self.head in ("attention", "esim")
 
     @property
     def separate(self) -> bool:
         """Whether the two texts of a pair are encoded apart."""
-        return self.head in ("pair", "cosine")
+        return self.static or self.head in ("pair", "cosine")
+
+
+def _transformer(encoder: EncoderId, architecture: Architecture) -> Any:
+    from transformers import AutoModel
+
+    model = open_pretrained(encoder, AutoModel.from_pretrained, dtype=torch.float32)
+    model = model.get_encoder() if model.config.is_encoder_decoder else model
+    if getattr(model, "pooler", None) is not None:
+        model.pooler = None
+    if architecture.fixed_tokens or model.config.vocab_size > 100_000:
+        model.get_input_embeddings().requires_grad_(False)
+    for name, weight in model.named_parameters() if architecture.frozen else ():
+        layer = next((int(part) for part in name.split(".") if part.isdecimal()), -1)
+        weight.requires_grad_(layer >= round(architecture.frozen * model.config.num_hidden_layers))
+    return model
 
 
 class Network(nn.Module):
     def __init__(self, encoder: EncoderId, architecture: Architecture) -> None:
-        from transformers import AutoModel, AutoTokenizer
+        from transformers import AutoTokenizer
 
         super().__init__()
-        self.architecture, self.tokenizer = (
-            architecture,
-            open_pretrained(encoder, AutoTokenizer.from_pretrained),
+        self.architecture = architecture
+        self.encoder: Any = (
+            WordVectors(encoder) if architecture.static else _transformer(encoder, architecture)
         )
-        self.encoder: Any = open_pretrained(encoder, AutoModel.from_pretrained, dtype=torch.float32)
-        self.encoder = self.encoder.get_encoder() if self.encoder.config.is_encoder_decoder else self.encoder
-        config = self.encoder.config
-        if getattr(self.encoder, "pooler", None) is not None:
-            self.encoder.pooler = None
-        self.head: Any = HEADS[architecture.head](config.hidden_size, architecture.outputs)
+        if architecture.static:
+            self.tokenizer, width, places = (
+                self.encoder.tokenizer,
+                self.encoder.table.shape[1],
+                architecture.window,
+            )
+        else:
+            self.tokenizer, config = (
+                open_pretrained(encoder, AutoTokenizer.from_pretrained),
+                self.encoder.config,
+            )
+            width, places = config.hidden_size, getattr(config, "max_position_embeddings", 512)
+        head = HEADS[architecture.head](width, 1 if architecture.choices else architecture.outputs)
+        self.head: Any = ChoiceHead(head, architecture.choices) if architecture.choices else head
         if architecture.bayesian:
             make_bayesian(self.head)
-        if architecture.fixed_tokens or config.vocab_size > 100_000:
-            self.encoder.get_input_embeddings().requires_grad_(False)
-        for name, weight in self.encoder.named_parameters() if architecture.frozen else ():
-            layer = next((int(part) for part in name.split(".") if part.isdecimal()), -1)
-            weight.requires_grad_(layer >= round(architecture.frozen * config.num_hidden_layers))
-        self.window = min(
-            architecture.window,
-            self.tokenizer.model_max_length,
-            getattr(config, "max_position_embeddings", 512),
-        )
+        self.window = min(architecture.window, self.tokenizer.model_max_length, places)
         self.eval()
+
+    @property
+    def _sequences(self) -> int:
+        """How many the encoder reads for each row."""
+        return (1 + self.architecture.separate) * (self.architecture.choices or 1)
 
     @property
     def device(self) -> torch.device:
@@ -78,16 +104,16 @@ class Network(nn.Module):
 
     def read(self, rows: Rows) -> tuple[Tokens, Array, Array]:
         """The tokens, and each row's length and note."""
-        columns = [rows.texts.T.ravel().tolist()] if self.architecture.separate else rows.texts.T.tolist()
+        texts = rows.as_pairs().texts.T
+        columns = [texts.ravel().tolist()] if self.architecture.separate else texts.tolist()
         tokens = tokenize(self.tokenizer, columns, self.window)
         notes = [join_notes(*row) for row in np.array(tokens.notes, dtype=object).reshape(-1, len(rows)).T]
         return tokens, tokens.lengths.reshape(-1, len(rows)).max(0), np.array(notes, dtype=object)
 
     def states(self, tokens: Tokens, rows: Array) -> tuple[Tensor, Tensor]:
         """The encoder's last states for these rows, and their mask: what a head takes."""
-        batch = tokens.batch(
-            np.r_[rows, rows + len(tokens.inputs) // 2] if self.architecture.separate else rows, self.device
-        )
+        starts = np.arange(self._sequences) * (len(tokens.inputs) // self._sequences)
+        batch = tokens.batch((starts[:, None] + rows).ravel(), self.device)
         return self.encoder(**batch).last_hidden_state, batch["attention_mask"]
 
     @torch.no_grad()

@@ -23,7 +23,7 @@ from .base import TextModel
 from .systems import Outputs
 from ..predictions.scores import Prediction
 
-# %% ../../nbs/api/models/regressor.ipynb #ef0a7c53
+# %% ../../nbs/api/models/regressor.ipynb #2b8d4d5d
 def check_range(score_range: Any) -> tuple[float, float] | None:
     """A declared scale as two floats."""
     if score_range is None:
@@ -87,7 +87,7 @@ class TextRegressor(RegressorMixin, TextModel):  # type: ignore[misc]
     def check_labels(self, labels: Any, rows: int) -> Array:
         return as_ratings(labels, rows, check_range(self.score_range))
 
-    def _prepare(self, train: Examples) -> tuple[str, ...]:
+    def _prepare(self, train: Examples, given: Any) -> tuple[str, ...]:
         if np.ptp(scores := train.scores[train.is_random]) == 0:
             raise UncregError(
                 f"Every label is {scores[0]:g}, so there is nothing to learn. Check the label column."

@@ -148,17 +148,15 @@ class Tuned:
     def outputs(self, rows: Rows, device: str | None) -> Outputs:
         return self.blend(self.parts(rows, device))
 
-# %% ../../nbs/api/models/tuned.ipynb #107e7fc2
+# %% ../../nbs/api/models/tuned.ipynb #be2425da
 def _beats_quick(means: Array, targets: Array, groups: Array) -> bool:
     gains = np.zeros(len(targets))
-    for fold in folds(groups, 5):
-        for members, sign in (means[:1], 1), (means, -1):
-            gains[fold] += (
-                0
-                if fold.all()
-                else sign
-                * Blend.fit(members[:, ~fold], targets[~fold]).losses(members[:, fold], targets[fold])
-            )
+    for fold in (fold for fold in folds(groups, 5) if not fold.all()):
+        alone, blended = (
+            Blend.fit(members[:, ~fold], targets[~fold]).losses(members[:, fold], targets[fold])
+            for members in (means[:1], means)
+        )
+        gains[fold] = alone - blended
     return bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
 
 
@@ -181,14 +179,14 @@ def fit_tuned(whole: Job) -> Fitted:
         )
         members.append(Member.fit(trained, job))
         plans.append(plan)
-    quick = cast(Quick, fit_quick(job).system)
+    quick = cast(Quick, (plain := fit_quick(job)).system)
     outputs = [
         Outputs.joined([system.outputs(held.rows[block], job.device) for block in blocks(len(held))])
         for system in cast(list[System], [quick, *members])
     ]
     means, targets = np.array([part.means for part in outputs]), job.targets(held)
     if not _beats_quick(means, targets, groups):
-        return _fall_back(whole, "Fine-tuning did not help on held-out rows")
+        return _fall_back(whole, "Fine-tuning did not help on held-out rows", plain if job is whole else None)
     blend = Blend.fit(means, targets)
     if job.settings.refit:
         train = Examples.joined([job.train, held])
@@ -206,8 +204,8 @@ def fit_tuned(whole: Job) -> Fitted:
     return Fitted(Tuned(quick, tuple(members), blend), held, blend(outputs), reserved, details=details)
 
 
-def _fall_back(job: Job, reason: str) -> Fitted:
+def _fall_back(job: Job, reason: str, fitted: Fitted | None = None) -> Fitted:
     warn(f"{reason}, so this model uses the quick method.")
-    fitted = fit_quick(job)
+    fitted = fitted or fit_quick(job)
     # Dev rows that made this choice can no longer give a guarantee.
     return replace(fitted, details=fitted.details | {"fell_back": reason}, reserved_chose=job.dev is not None)

@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['Novelty', 'is_shifted']
 
-# %% ../../nbs/api/selection/novelty.ipynb #480749f2
+# %% ../../nbs/api/selection/novelty.ipynb #569de953
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.arrays import Array
+from ..core.arrays import Array, squared_distances
 from ..core.storage import stored
 
-# %% ../../nbs/api/selection/novelty.ipynb #1ac2ea20
+# %% ../../nbs/api/selection/novelty.ipynb #b3b32f74
 def _nearest(distances: Array) -> Array:
     count = max(min(5, int(np.isfinite(distances).sum(1).min())), 1)
     return np.asarray(np.log(1e-3 + np.partition(distances, count - 1, axis=1)[:, :count].mean(1)))
@@ -23,10 +23,7 @@ def _nearest(distances: Array) -> Array:
 def _distances(rows: Array, known: Array) -> Array:
     """For wide views, single precision is ample and twice as fast."""
     kind = np.float32 if known.shape[1] > 100 and np.abs(rows).max(initial=0) < 1e3 else np.float64
-    rows, known = rows.astype(kind), known.astype(kind)
-    return np.asarray(
-        np.sqrt(np.maximum((rows**2).sum(1)[:, None] + (known**2).sum(1) - 2 * rows @ known.T, 0))
-    )
+    return np.asarray(np.sqrt(squared_distances(rows.astype(kind), known.astype(kind))))
 
 
 @stored("novelty")

@@ -5,18 +5,19 @@
 # %% auto #0
 __all__ = ['COVERAGE_SETS', 'SIZES', 'pooled', 'sentence_encoder', 'coverage', 'coverage_run']
 
-# %% ../../nbs/api/study/coverage.ipynb #722045cb
+# %% ../../nbs/api/study/coverage.ipynb #abaa7c0a
 import numpy as np
 import pandas as pd
 
 from ..core.arrays import Array
+from ..data.readers import texts_of
 from ..data.registry import DATASETS
 from ..data.rows import Inputs
 from ..data.splits import find_groups, split
 from ..metrics.summary import evaluate
 from .profiles import Profile
 from .store import Result, Run
-from .systems import regressor, splits_of, texts_of
+from .systems import regressor, splits_of
 
 # %% ../../nbs/api/study/coverage.ipynb #f5225f08
 COVERAGE_SETS = "stsb", "yelp", "vader", "wmt20-ru-en"

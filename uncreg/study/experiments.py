@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['TEN', 'IN_DOMAIN', 'TRANSLATION', 'BERT', 'EXPERIMENTS', 'full_size', 'pass_counts', 'Experiment', 'experiment']
 
-# %% ../../nbs/api/study/experiments.ipynb #762a3ac0
+# %% ../../nbs/api/study/experiments.ipynb #0830b699
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from ..core.errors import UncregError, suggestion
+from .classes.runs import baselines, class_runs, class_sets, ours, transformers
 from .coverage import COVERAGE_SETS, SIZES, coverage_run
 from .pools import GENERAL, pool_runs
 from .profiles import Profile
@@ -19,7 +20,7 @@ from .store import Run
 from .systems import END_TO_END, PIPELINES, system_runs
 from .uses import RATED_SETS, USE_SETS, use_run
 
-# %% ../../nbs/api/study/experiments.ipynb #b753a27e
+# %% ../../nbs/api/study/experiments.ipynb #84bef232
 TEN = *PIPELINES, *END_TO_END
 IN_DOMAIN = "stsb", "ebmsass", "medsts", "yelp"
 TRANSLATION = "wmt20-en-zh", "wmt20-ru-en", "wmt20-si-en"
@@ -43,6 +44,37 @@ def full_size(profile: Profile) -> dict[str, Any]:
 
 def pass_counts(profile: Profile) -> tuple[int, ...]:
     return (2, 3) if profile.rows else (10, 20, 30, 40, 50)
+
+
+def _plain_classifiers(profile: Profile, tasks: int = 3) -> list[Run]:
+    return [
+        run
+        for data in class_sets(profile)[:tasks]
+        for recipe in baselines(profile) + transformers(profile, data)
+        for run in class_runs(profile, recipe, data)
+    ]
+
+
+def _calibrated_classifiers(profile: Profile) -> list[Run]:
+    return [
+        run
+        for data in class_sets(profile)
+        for smoothing in (0, 0.1)
+        for recipe in transformers(profile, data, smoothing)
+        for run in class_runs(profile, recipe, data)
+    ]
+
+
+def _our_classifiers(profile: Profile) -> list[Run]:
+    return [
+        run
+        for data in class_sets(profile)[:2]
+        for recipe, function in (
+            *((recipe, "classify") for recipe in ours(profile)),
+            (transformers(profile, data)[0], "strangeness"),
+        )
+        for run in class_runs(profile, recipe, data, function)[:1]
+    ]
 
 
 @dataclass(frozen=True)
@@ -111,6 +143,16 @@ EXPERIMENTS = {
             [use_run(p, "disagreement", data) for data in RATED_SETS] + _grid(p, END_TO_END[2:], ["stsb"])
         ),
     ),
+    "classifiers": Experiment(
+        "Desai and Durrett, Tables 1 and 2: calibration out of the box", _plain_classifiers
+    ),
+    "calibration": Experiment(
+        "Desai and Durrett, Tables 3 and 4: scaling and smoothing", _calibrated_classifiers
+    ),
+    "hard-pairs": Experiment(
+        "confidence where people disagree, and after words are swapped", lambda p: _plain_classifiers(p, 2)
+    ),
+    "sets": Experiment("our classifiers: sets, abstention and strange rows", _our_classifiers),
     "senses": Experiment("Maru et al.: the hard core of word sense disambiguation", lambda p: [facts_run(p)]),
     "senses-uncertainty": Experiment(
         "can those benchmarks tell noise from ignorance?",

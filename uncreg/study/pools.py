@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GENERAL', 'self_training', 'translation_pool', 'pool_runs']
 
-# %% ../../nbs/api/study/pools.ipynb #e29d2fc6
+# %% ../../nbs/api/study/pools.ipynb #271f3727
 import json
 import re
 import tempfile
@@ -19,6 +19,7 @@ import pandas as pd
 
 from ..core.arrays import Array
 from ..data.downloads import fetch
+from ..data.readers import texts_of
 from ..data.splits import split
 from ..models.end_to_end import EndToEnd
 from ..models.regressor import TextRegressor
@@ -33,7 +34,6 @@ from uncreg.study.systems import (
     regressor,
     splits_of,
     system_runs,
-    texts_of,
 )
 from ..workflows.learning import confident_rows
 

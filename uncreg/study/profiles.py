@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['checkout', 'Profile', 'read_profile', 'encoder_place']
 
-# %% ../../nbs/api/study/profiles.ipynb #8104b0be
+# %% ../../nbs/api/study/profiles.ipynb #c93b2e18
 import configparser
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -15,9 +15,10 @@ from typing import Any
 import uncreg
 from ..core.cache import cache_folder
 from ..core.errors import UncregError, suggestion
+from ..data.downloads import data_folder
 from ..training.settings import Settings
 
-# %% ../../nbs/api/study/profiles.ipynb #9164dfe7
+# %% ../../nbs/api/study/profiles.ipynb #d37c4a8a
 def checkout() -> Path:
     """The repository that holds the working folder, or else this package."""
     for folder in Path.cwd(), *Path.cwd().parents, Path(uncreg.__file__).parent.parent:
@@ -51,6 +52,11 @@ class Profile:
     seeds: int
     repeats: int
     sense_instances: int
+    class_encoders: str
+    class_epochs: int
+    word_vectors: str
+    baseline_epochs: int
+    whole_class_sets: int
 
     @property
     def folder(self) -> Path:
@@ -73,7 +79,9 @@ def read_profile(name: str, path: Path | None = None) -> Profile:
     for key in sorted(given.keys() - kinds):
         raise UncregError(f"{path.name}, [{name}]: {key} is not a setting. {suggestion(key, list(kinds))}")
     for key, kind in kinds.items():
-        least = int(key not in ("rows", "tuned_epochs", "encoder_epochs", "sense_instances"))
+        least = int(
+            key not in ("rows", "tuned_epochs", "encoder_epochs", "sense_instances", "whole_class_sets")
+        )
         if key not in given or (not given[key] and key not in ("rate", "batch_size")):
             raise UncregError(f"{path.name}, [{name}]: {key} is missing.")
         if kind is int and not (given[key].isdecimal() and int(given[key]) >= least):
@@ -86,7 +94,13 @@ def read_profile(name: str, path: Path | None = None) -> Profile:
 
 
 def encoder_place(name: str) -> str:
-    """A profile's encoder: a folder of the checkout, if there is one of that name."""
+    """A profile's encoder: a text file in the data folder, or a folder of the checkout if there is one of that name."""
+    if name.endswith(".txt"):
+        if not (path := data_folder() / name).is_file():
+            raise UncregError(
+                f"This profile reads word vectors from {path}. Put the file there, or change settings.ini."
+            )
+        return str(path)
     with suppress(UncregError):  # a worker of a cluster has no checkout
         if (checkout() / name).is_dir():
             return str(checkout() / name)

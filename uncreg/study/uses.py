@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['USE_SETS', 'STRATEGIES', 'RATED_SETS', 'labelling', 'wrong_labels', 'rated_splits', 'disagreement', 'use_run']
 
-# %% ../../nbs/api/study/uses.ipynb #2d5f2124
+# %% ../../nbs/api/study/uses.ipynb #9916b88b
 import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score
 
 from ..calibration.raters import Disagreement
+from ..data.readers import texts_of
 from ..data.rows import Inputs
 from ..data.splits import find_groups, row_keys, split
 from ..encoders.features import feature_chunks
@@ -22,7 +23,7 @@ from ..selection.suspects import suspicion
 from .coverage import pooled, sentence_encoder
 from .profiles import Profile, encoder_place
 from .store import Result, Run
-from .systems import as_table, part_of, regressor, splits_of, texts_of
+from .systems import as_table, part_of, regressor, splits_of
 from ..workflows.learning import near_duplicates
 
 # %% ../../nbs/api/study/uses.ipynb #9fb4c688

@@ -23,7 +23,7 @@ from .files import Reading, Writing
 from .fit import fit_files
 from .predict import predict_file
 
-# %% ../../nbs/api/workflows/demo.ipynb #59439b56
+# %% ../../nbs/api/workflows/demo.ipynb #697243a2
 _MARK = "Written by `uncreg demo`, which may overwrite the files here.\n"
 
 
@@ -36,13 +36,20 @@ def run_demo(name: str, out: Path, *, seed: int = 0, device: str | None = None) 
             f"{out} exists and is not from an earlier demo, so it is left alone. Choose another --out."
         )
     splits = entry.read()
-    splits = cut(splits["all"], train=0.8) if "all" in splits else splits
+    if "choice0" in (first := next(iter(splits.values()))):
+        raise UncregError(f"{name} is multiple choice, which works from Python only. Try `uncreg demo snli`.")
+    splits = splits if "train" in splits else cut(pd.concat(splits.values(), ignore_index=True), train=0.8)
+    label, added = (
+        ("score", ["pred_mean", "pred_lower", "pred_upper"])
+        if "score" in first
+        else ("label", ["pred_confidence", "pred_set"])
+    )
     yield (credit := f"{name}: {entry.about} ({entry.credit}; licence: {entry.licence}).")
     write_text(about, f"{_MARK}{credit}\n")
     for part in "train", "test":
         write_text(out / f"{part}.csv", splits[part].to_csv(index=False))
     texts = tuple(splits["train"].filter(["text", "text2"]))
-    columns = Columns(texts, ("score",), group=tuple(splits["train"].filter(["group"])))
+    columns = Columns(texts, (label,), group=tuple(splits["train"].filter(["group"])))
     flags = " ".join(
         f"--{role} {column}" for role in ("text", "label", "group") for column in getattr(columns, role)
     )
@@ -69,9 +76,7 @@ def run_demo(name: str, out: Path, *, seed: int = 0, device: str | None = None) 
         Writing(out / "predictions.csv", escape=False),
         device=device,
     )
-    shown = pd.read_csv(out / "predictions.csv", keep_default_na=False)[
-        [*texts, "score", "pred_mean", "pred_lower", "pred_upper"]
-    ]
+    shown = pd.read_csv(out / "predictions.csv", keep_default_na=False)[[*texts, label, *added]]
     yield shown.sample(min(6, len(shown)), random_state=seed).round(2).to_string(index=False, max_colwidth=32)
 
     yield f"\n$ uncreg evaluate {out / 'model'} {out / 'test.csv'} --report {out / 'report.html'}\n"

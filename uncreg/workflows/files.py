@@ -22,7 +22,7 @@ from ..data.sources import FileOptions
 from ..data.tables import Table
 from ..data.writers import column_types, output_format, write_table
 
-# %% ../../nbs/api/workflows/files.ipynb #07739265
+# %% ../../nbs/api/workflows/files.ipynb #6aebf704
 @dataclass(frozen=True)
 class Reading:
     """The columns and file options given on the command line."""
@@ -33,7 +33,8 @@ class Reading:
     def for_model(self, model: Any, labelled: bool) -> "Reading":
         """Fill in the columns that the model remembers, leaving out those that this command does not need."""
         columns = model.columns_.overridden(self.columns)
-        texts = sum(model.inputs_.is_text)
+        if (texts := sum(model.inputs_.is_text)) > 2:
+            raise UncregError("This is a multiple-choice model. Use it from Python, with uncreg.load.")
         for flag, given, expected in (
             ("--text", columns.text, texts),
             ("--feature", columns.feature, len(model.inputs_.is_text) - texts),

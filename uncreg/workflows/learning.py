@@ -22,7 +22,7 @@ from ..models.quick import Quick
 from ..selection.batch import choose_batch
 from ..selection.confident import tau_from_dev, tau_from_extremes, tau_from_peak
 
-# %% ../../nbs/api/workflows/learning.ipynb #c37cccd6
+# %% ../../nbs/api/workflows/learning.ipynb #89767e64
 def near_duplicates(matrix: Array, layout: dict[str, tuple[int, int]]) -> Array | None:
     """Which rows of features nearly repeat each other; `None` for numbers alone."""
     if "final" not in layout and "both" not in layout:
@@ -42,7 +42,7 @@ def rows_to_label(model: Any, pool: Any, count: int, seed: int = 0) -> Array:
     rows = model.inputs_.read(pool)
     distinct = np.unique(row_keys(rows), return_index=True)[1]
     quick = model.system_ if isinstance(model.system_, Quick) else getattr(model.system_, "quick", None)
-    if quick is None or not len(distinct):
+    if not isinstance(quick, Quick) or not len(distinct):
         prediction = model.finish(model.outputs(rows[distinct]))
         return np.asarray(distinct[np.argsort(-prediction.doubt, kind="stable")[:count]])
     rounds = max(-(-count // 1000), 1)
@@ -94,7 +94,7 @@ def confident_rows(model: Any, prediction: Any, rule: str | float = "extremes") 
         stds < tau_from_dev(model.calibration_.stds, np.nanmean(model.calibration_.errors, axis=1))
     )
 
-# %% ../../nbs/api/workflows/learning.ipynb #e7fb642b
+# %% ../../nbs/api/workflows/learning.ipynb #e62c0c1e
 def _grown(model: Any, train: Examples, rows: Rows, labels: Any, source: str) -> Examples:
     added = model.check_labels(labels, len(rows))
     if added.ndim == 2:
@@ -102,9 +102,11 @@ def _grown(model: Any, train: Examples, rows: Rows, labels: Any, source: str) ->
     return Examples.joined([train, Examples.of(rows, added, sources=[source] * len(rows))])
 
 
-def _begin(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Inputs, Examples]:
-    rows = (inputs := Inputs.of(X)).read(X)
-    return inputs, Examples.of(rows, estimator.check_labels(y, len(rows)), ids=groups)
+def _begin(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Inputs, Examples, Callable[[Examples], Any]]:
+    """The inputs, the labelled rows, and a function that fits a fresh copy of `estimator`."""
+    rows = (inputs := estimator.inputs_of(X)).read(X)
+    train = Examples.of(rows, estimator.check_labels(y, len(rows)), ids=groups)
+    return inputs, train, lambda examples: clone(estimator).fit_examples(examples, inputs=inputs, given=y)
 
 
 def self_train(
@@ -122,12 +124,12 @@ def self_train(
     For a zero-shot move to a new domain, the labelled rows are the old domain's and the pool is the new
     one's. A fitted `teacher` labels the pool in place of a first fit.
     """
-    inputs, train = _begin(estimator, X, y, groups)
-    teacher, unlabelled = teacher or clone(estimator).fit_examples(train, inputs=inputs), inputs.read(pool)
+    inputs, train, fitted = _begin(estimator, X, y, groups)
+    teacher, unlabelled = teacher or fitted(train), inputs.read(pool)
     prediction = teacher.finish(teacher.outputs(unlabelled))
     if (kept := confident_rows(teacher, prediction, rule)).any():
         train = _grown(estimator, train, unlabelled[kept], prediction.best[kept], PSEUDO)
-    return clone(estimator).fit_examples(train, inputs=inputs)
+    return fitted(train)
 
 
 def active_learning(
@@ -144,10 +146,10 @@ def active_learning(
 
     `ask` takes row numbers of `pool` and returns their labels. Stop iterating when the budget is spent.
     """
-    inputs, train = _begin(estimator, X, y, groups)
+    inputs, train, fitted = _begin(estimator, X, y, groups)
     unlabelled = inputs.read(pool)
-    yield (model := clone(estimator).fit_examples(train, inputs=inputs))
+    yield (model := fitted(train))
     while len(left := np.flatnonzero(~np.isin(row_keys(unlabelled), row_keys(train.rows)))):
         chosen = left[rows_to_label(model, unlabelled[left], batch, seed=len(train))]
         train = _grown(model, train, unlabelled[chosen], ask(chosen), SELECTED)
-        yield (model := clone(estimator).fit_examples(train, inputs=inputs))
+        yield (model := fitted(train))

@@ -26,10 +26,19 @@ from ..profiles import Profile, encoder_place
 from ..systems import splits_of
 from ...workflows.cluster import connected
 
-# %% ../../../nbs/api/study/benchmarks/scale.ipynb #fe06d9b5
+# %% ../../../nbs/api/study/benchmarks/scale.ipynb #41326e6d
+_LAUNCHER = """
+import pathlib, resource, subprocess, sys
+code = subprocess.call(sys.argv[1:])
+pathlib.Path("peak").write_text(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
+sys.exit(code)
+"""
+
+
 def timed(folder: Path, cache: str, *arguments: object, prelude: str = "") -> tuple[float, float]:
     """The seconds and peak gigabytes of one `uncreg` command, which runs in `folder` with the cache `cache`."""
     command = [
+        *(sys.executable, "-c", _LAUNCHER),
         sys.executable,
         "-c",
         f"{prelude}\nfrom uncreg.cli.main import main; main()",
@@ -37,17 +46,19 @@ def timed(folder: Path, cache: str, *arguments: object, prelude: str = "") -> tu
     ]
     started = time.perf_counter()
     with (folder / "log").open("w") as log:
-        process = subprocess.Popen(
+        process = subprocess.run(
             command,
             cwd=folder,
             env=os.environ | {"UNCREG_CACHE": str(folder / cache)},
             stdout=log,
             stderr=log,
         )
-        _, process.returncode, usage = os.wait4(process.pid, 0)
+
     if process.returncode:
         raise UncregError(f"uncreg {arguments[0]} failed: {(folder / 'log').read_text()[-500:]}")
-    return time.perf_counter() - started, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+    return time.perf_counter() - started, int((folder / "peak").read_text()) / (
+        1e9 if sys.platform == "darwin" else 1e9 / 1024
+    )
 
 
 def word_pairs(rows: int) -> pd.DataFrame:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['speed']
 
-# %% ../../../nbs/api/study/benchmarks/speed.ipynb #6b45bda2
+# %% ../../../nbs/api/study/benchmarks/speed.ipynb #08d5ec67
 import os
 import sys
 import time
@@ -21,6 +21,7 @@ import pandas as pd
 import torch
 
 from ...data.examples import Examples
+from ...data.readers import texts_of
 from ...data.rows import Inputs, Rows
 from ...encoders.features import pair_blocks
 from ...encoders.hub import EncoderId, find_encoder
@@ -35,7 +36,7 @@ from ...models.regressor import TextRegressor
 from ...models.systems import Job
 from ...models.tuned import Member
 from ..profiles import Profile, encoder_place
-from ..systems import splits_of, texts_of
+from ..systems import splits_of
 from ...training.loop import Plan
 
 # %% ../../../nbs/api/study/benchmarks/speed.ipynb #e9c27c88
