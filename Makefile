@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test check export study
+.PHONY: setup demo test check export docs study
 
 setup: .venv/.installed
 
@@ -24,11 +24,15 @@ check: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python tests/check_exports.py
+	$(BIN)/python tools/exports.py
 
 export: setup
 	$(BIN)/nbdev-export
-	$(BIN)/python tests/check_exports.py --readme
+	$(BIN)/python tools/exports.py --readme
+
+# Needs Quarto, which environment.yml has.
+docs: setup
+	$(BIN)/python tools/build_site.py
 
 study: setup
 	$(BIN)/uncreg study

@@ -11,18 +11,18 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 
 
-def modules(root):
+def modules(root: Path) -> dict[Path, str]:
     return {path.relative_to(root): path.read_text() for path in (root / "uncreg").rglob("*.py")}
 
 
-def readme():
+def readme() -> str:
     """The front page, with its links made relative to the root."""
     cells = json.loads((ROOT / "nbs" / "index.ipynb").read_text())["cells"]
     text = "\n\n".join("".join(cell["source"]) for cell in cells) + "\n"
     return re.sub(r"\]\((?!http)", "](nbs/", text).replace("](nbs/../", "](")
 
 
-def main():
+def main() -> None:
     if "--readme" in sys.argv:
         (ROOT / "README.md").write_text(readme())
         return

@@ -1,0 +1,161 @@
+"""Build the site in _docs/ from nbs/ and reports/, and check its links. No notebook is run."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from collections.abc import Iterator
+from html.parser import HTMLParser
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import yaml
+from fastcore.nbio import write_nb
+from nbdev.frontmatter import FrontmatterProc
+from nbdev.process import NBProcessor
+from nbdev.processors import populate_language, strip_ansi
+
+ROOT = Path(__file__).resolve().parent.parent
+NBS, REPORTS, STAGE, SITE = (ROOT / name for name in ("nbs", "reports", "_proc", "_docs"))
+
+
+def on_site(target: Path) -> str:
+    """Where a file of the repository is on the site. A table is shown by its study's page."""
+    if not target.is_relative_to(REPORTS):
+        return target.relative_to(NBS).as_posix()
+    places = {
+        "benchmarks": f"study/benchmarks.md#{target.stem}",
+        "tables": f"study/{target.stem.split('_')[0]}.ipynb",
+        "figures": f"figures/{target.name}",
+    }
+    return places.get(target.parent.name, "study/index.md")
+
+
+def relinked(text: str, source: Path) -> str:
+    """Links are written to work in the repository."""
+
+    def move(link: re.Match[str]) -> str:
+        target = on_site((source.parent / link[1]).resolve())
+        return f"]({Path(os.path.relpath(target, Path(on_site(source)).parent)).as_posix()}"
+
+    return re.sub(r"\]\((?!https?:)([\w./-]+\.(?:md|ipynb|png))", move, text)
+
+
+def stage_notebook(source: Path) -> None:
+    """nbdev's usual site hides exported cells. Ours keeps them, since the code is what a chapter explains."""
+    notebook = json.loads(source.read_text(encoding="utf-8"))
+    cells = [cell | {"source": "".join(cell["source"])} for cell in notebook["cells"]]
+    cells = [cell for cell in cells if not cell["source"].startswith("#| default_exp")]
+    title, introduction = re.split(r"\n\n(?!>)|$", cells[0]["source"], maxsplit=1)
+    cells[:1] = [cells[0] | {"source": title}, cells[0] | {"source": introduction, "id": "introduction"}]
+    for cell in cells:
+        cell["source"] = (
+            relinked(cell["source"], source) if cell["cell_type"] == "markdown" else cell["source"]
+        )
+    (staged := STAGE / on_site(source)).parent.mkdir(parents=True, exist_ok=True)
+    staged.write_text(json.dumps(notebook | {"cells": cells}), encoding="utf-8")
+    processor = NBProcessor(staged, [FrontmatterProc, populate_language, strip_ansi], rm_directives="quarto")
+    processor.process()
+    write_nb(processor.nb, staged)
+
+
+def stage_results() -> None:
+    shutil.copytree(REPORTS / "figures", STAGE / "figures")
+    findings = (REPORTS / "README.md").read_text(encoding="utf-8").partition("## Folders")[0]
+    findings = re.sub(
+        r"^# .*", "---\ntitle: Findings\n---", relinked(findings, REPORTS / "README.md"), count=1
+    )
+    tables = (
+        f"## {path.stem}\n\n{path.read_text(encoding='utf-8')}"
+        for path in sorted(REPORTS.glob("benchmarks/*.md"))
+    )
+    (STAGE / "study" / "index.md").write_text(findings, encoding="utf-8")
+    (STAGE / "study" / "benchmarks.md").write_text(
+        "\n".join(["---\ntitle: Benchmarks\n---\n", *tables]), encoding="utf-8"
+    )
+    (STAGE / "study" / "_metadata.yml").write_text("code-fold: true\n")
+
+
+def sidebars() -> dict[str, list[Any]]:
+    """The guide in the order of the front page's table, and the API in the order of its layers."""
+
+    def pages(folder: str) -> list[str]:
+        return [on_site(path) for path in sorted((NBS / folder).rglob("*.ipynb"))]
+
+    experiments = re.findall(
+        r"^`uncreg study ([\w-]+)`", (REPORTS / "README.md").read_text(encoding="utf-8"), re.M
+    )
+    front = (NBS / "index.ipynb").read_text(encoding="utf-8")
+    layers = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][0][
+        "layers"
+    ]
+    return {
+        "Guide": sorted(pages("guide"), key=front.rfind),
+        "Study": ["study/index.md", *(f"study/{name}.ipynb" for name in experiments), "study/benchmarks.md"],
+        "Course": pages("course"),
+        "API": [
+            "api/package.ipynb",
+            *({"section": name, "contents": pages(f"api/{name}")} for name in layers[::-1]),
+        ],
+    }
+
+
+def stage() -> None:
+    for folder in STAGE, SITE:
+        shutil.rmtree(folder, ignore_errors=True)
+    for source in NBS.rglob("*.ipynb"):
+        if ".ipynb_checkpoints" not in source.parts:
+            stage_notebook(source)
+    stage_results()
+    shutil.copy(NBS / "styles.css", STAGE)
+    config, parts = yaml.safe_load((NBS / "_quarto.yml").read_text()), sidebars()
+    config["website"]["navbar"]["left"] = [{"text": name, "href": pages[0]} for name, pages in parts.items()]
+    config["website"]["sidebar"] = [
+        {"title": name, "collapse-level": 1, "contents": pages} for name, pages in parts.items()
+    ]
+    (STAGE / "_quarto.yml").write_text(yaml.safe_dump(config))
+
+
+class Page(HTMLParser):
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.links, self.anchors = set[str](), {""}
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self.links |= {value for name, value in attrs if name in ("href", "src") and value}
+        self.anchors |= {value for name, value in attrs if name == "id" and value}
+
+
+def broken_links(site: Path) -> Iterator[str]:
+    """Links within the site whose file or anchor is missing. Outside addresses are not fetched."""
+    pages = {path: Page(path) for path in site.resolve().rglob("*.html")}
+    for path, page in pages.items():
+        for link in sorted(page.links):
+            scheme, host, place, _, anchor = urlsplit(link)
+            target = (path.parent / unquote(place)).resolve() if place else path
+            if not (scheme or host) and (
+                not target.exists() or (target in pages and unquote(anchor) not in pages[target].anchors)
+            ):
+                yield f"{path.relative_to(site.resolve())}: {link}"
+
+
+def main() -> None:
+    if not shutil.which("quarto"):
+        sys.exit(
+            "The site needs Quarto. Run `conda env create -f environment.yml` and `conda activate uncreg`."
+        )
+    stage()
+    subprocess.run(["quarto", "render", "--no-execute", "--log-level", "warning"], cwd=STAGE, check=True)
+    shutil.move(STAGE / "_site", SITE)
+    if broken := list(broken_links(SITE)):
+        sys.exit("\n".join(["Broken links:", *broken]))
+    print(f"The site is in {SITE / 'index.html'}.")
+
+
+if __name__ == "__main__":
+    main()
