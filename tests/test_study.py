@@ -111,3 +111,9 @@ def test_the_paper_profile_prints_its_plan_and_runs_nothing():
     plan = run("study", "in-domain", "--profile", "paper", "--plan").stdout
     assert "bert-base-nli-mean-tokens" in plan and "'rate': '1e-5, 2e-5'" in plan
     assert "Did you mean 'in-domain'" in run("study", "indomain", code=2).stderr
+
+
+@needs_data
+def test_the_speed_benchmark_runs_every_peer():
+    table = run("benchmark", "speed", "--profile", "smoke").stdout
+    assert table.count("×") == 7 and "MAPIE" in table and "CrossEncoderTrainer" in table

@@ -45,6 +45,16 @@ def relinked(text: str, source: Path) -> str:
     return re.sub(r"\]\((?!https?:)([\w./-]+\.(?:md|ipynb|png))", move, text)
 
 
+def fewer_folds(cells: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A study's code is folded away, and a cell that shows nothing joins the next one's fold."""
+    joined: list[dict[str, Any]] = []
+    for cell in cells:
+        if joined and cell["cell_type"] == "code" and joined[-1].get("outputs") == []:
+            cell = cell | {"source": f"{joined.pop()['source']}\n\n{cell['source']}"}
+        joined.append(cell)
+    return joined
+
+
 def stage_notebook(source: Path) -> None:
     """nbdev's usual site hides exported cells. Ours keeps them, since the code is what a chapter explains."""
     notebook = json.loads(source.read_text(encoding="utf-8"))
@@ -56,6 +66,7 @@ def stage_notebook(source: Path) -> None:
         cell["source"] = (
             relinked(cell["source"], source) if cell["cell_type"] == "markdown" else cell["source"]
         )
+    cells = fewer_folds(cells) if source.parent == NBS / "study" else cells
     (staged := STAGE / on_site(source)).parent.mkdir(parents=True, exist_ok=True)
     staged.write_text(json.dumps(notebook | {"cells": cells}), encoding="utf-8")
     processor = NBProcessor(staged, [FrontmatterProc, populate_language, strip_ansi], rm_directives="quarto")
@@ -77,7 +88,7 @@ def stage_results() -> None:
     (STAGE / "study" / "benchmarks.md").write_text(
         "\n".join(["---\ntitle: Benchmarks\n---\n", *tables]), encoding="utf-8"
     )
-    (STAGE / "study" / "_metadata.yml").write_text("code-fold: true\n")
+    (STAGE / "study" / "_metadata.yml").write_text("code-fold: true\ntoc: false\npage-layout: full\n")
 
 
 def sidebars() -> dict[str, list[Any]]:

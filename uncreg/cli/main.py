@@ -366,7 +366,7 @@ def audit(
         writing,
     )
 
-# %% ../../nbs/api/cli/main.ipynb #01f164ca
+# %% ../../nbs/api/cli/main.ipynb #e44b04b2
 @command(app)
 def study(
     names: Annotated[
@@ -410,7 +410,7 @@ def study(
 def benchmark(
     names: Annotated[
         list[str] | None,
-        Argument(metavar="[NAME]...", help="scale, overhead, cluster or speed; all by default."),
+        Argument(metavar="[NAME]...", help="scale, overhead, cluster, speed or memory; all by default."),
     ] = None,
     profile: Annotated[str, Option(help="smoke runs them on a few rows.")] = "laptop",
     encoder: Encoder = None,

@@ -27,7 +27,7 @@ from ..training.dropout import seeded
 from ..training.loop import Plan, train, trainable
 from ..training.losses import cross_entropy, gaussian_loss, squared_error
 
-# %% ../../nbs/api/models/fine_tuning.ipynb #9098b900
+# %% ../../nbs/api/models/fine_tuning.ipynb #d6d1848f
 def _start(job: Job, architecture: Architecture) -> Trained | None:
     """The network of `job.init` that is most like this one."""
     if job.init is None:
@@ -128,7 +128,7 @@ def fit_plan(
         *data,
         *inherited.values(),
     )
-    errors = train(network, loss, lengths, None if dev is None else dev_error, plan, key)
+    errors = train(network, loss, network.sequences * lengths, None if dev is None else dev_error, plan, key)
     return Trained(
         job.encoder,
         architecture,

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Architecture', 'Network', 'Trained']
 
-# %% ../../nbs/api/models/network.ipynb #7121b811
+# %% ../../nbs/api/models/network.ipynb #cc31bb86
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -24,7 +24,7 @@ from ..encoders.hub import EncoderId, open_pretrained
 from ..encoders.static import WordVectors
 from ..heads.neural import HEADS, ChoiceHead, make_bayesian
 
-# %% ../../nbs/api/models/network.ipynb #f48aa1f1
+# %% ../../nbs/api/models/network.ipynb #beb54b62
 @stored("architecture")
 @dataclass(frozen=True)
 class Architecture:
@@ -85,7 +85,7 @@ class Network(nn.Module):
                 open_pretrained(encoder, AutoTokenizer.from_pretrained),
                 self.encoder.config,
             )
-            width, places = config.hidden_size, getattr(config, "max_position_embeddings", 512)
+            width, places = cast(Any, config).hidden_size, getattr(config, "max_position_embeddings", 512)
         head = HEADS[architecture.head](width, 1 if architecture.choices else architecture.outputs)
         self.head: Any = ChoiceHead(head, architecture.choices) if architecture.choices else head
         if architecture.bayesian:
@@ -94,7 +94,7 @@ class Network(nn.Module):
         self.eval()
 
     @property
-    def _sequences(self) -> int:
+    def sequences(self) -> int:
         """How many the encoder reads for each row."""
         return (1 + self.architecture.separate) * (self.architecture.choices or 1)
 
@@ -112,7 +112,7 @@ class Network(nn.Module):
 
     def states(self, tokens: Tokens, rows: Array) -> tuple[Tensor, Tensor]:
         """The encoder's last states for these rows, and their mask: what a head takes."""
-        starts = np.arange(self._sequences) * (len(tokens.inputs) // self._sequences)
+        starts = np.arange(self.sequences) * (len(tokens.inputs) // self.sequences)
         batch = tokens.batch((starts[:, None] + rows).ravel(), self.device)
         return self.encoder(**batch).last_hidden_state, batch["attention_mask"]
 

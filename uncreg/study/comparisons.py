@@ -19,7 +19,7 @@ from .book import NOT_RUN, Study
 from .measures import figure, resampled, with_interval
 from .systems import is_supplied, part_of, system_runs
 
-# %% ../../nbs/api/study/comparisons.ipynb #cd347be3
+# %% ../../nbs/api/study/comparisons.ipynb #481fc6d0
 # The paper names a system differently from table to table; these patterns find it in each.
 PAPER_NAMES = {
     "cosine": "Cosine",
@@ -74,6 +74,20 @@ class Comparison:
         ]
         rows = rows[rows.system.str.contains(PAPER_NAMES.get(method, "^$"))]
         return dict(zip(rows.metric, rows.value, strict=True))
+
+    def papers_best(self) -> dict[str, float]:
+        """In domain. The two come from different systems."""
+        name, rows = self.name.removeprefix("wmt20-"), self.study.published("wang2022")
+        values = (
+            rows[rows.table.isin((2, 5, 8)) & (rows.trained_on == name) & (rows.dataset == name)]
+            .groupby("metric")
+            .value
+        )
+        return {"paper's best r": values.max()["r"], "paper's best NLPD": values.min()["NLPD"]}
+
+    def beats_the_paper(self, method: str) -> bool:
+        r, nlpd = self.papers_best().values()
+        return above(self.value("r", method), r) and above(nlpd, self.value("NLPD", method))
 
     def rows(
         self, methods: Iterable[str], table: int = 0, measures: Iterable[str] = ("r", "CAL", "NLPD", "SHP")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BENCHMARKS', 'run_benchmarks']
 
-# %% ../../../nbs/api/study/benchmarks/command.ipynb #ab68a1e9
+# %% ../../../nbs/api/study/benchmarks/command.ipynb #1c25ddd6
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
@@ -14,14 +14,15 @@ from pathlib import Path
 
 from ...core.cache import cache_folder
 from ...core.errors import UncregError, suggestion
+from .memory import memory
 from .scale import cluster, overhead, scale
 from .speed import speed
 from ..book import write_table_files
 from ..profiles import Profile
 from ..store import hardware
 
-# %% ../../../nbs/api/study/benchmarks/command.ipynb #73f86568
-BENCHMARKS = {"scale": scale, "overhead": overhead, "cluster": cluster, "speed": speed}
+# %% ../../../nbs/api/study/benchmarks/command.ipynb #2fa76cd2
+BENCHMARKS = {"scale": scale, "overhead": overhead, "cluster": cluster, "speed": speed, "memory": memory}
 
 
 def run_benchmarks(

@@ -157,7 +157,7 @@ def strangeness(
         )
     return tables, {}
 
-# %% ../../../nbs/api/study/classes/runs.ipynb #77580945
+# %% ../../../nbs/api/study/classes/runs.ipynb #64c1683f
 PUBLISHED_SETTINGS: dict[str, dict[str, Any]] = {
     "google-bert/bert-base-uncased": {"batch_size": 16, "rate": 2e-5, "weight_decay": 0, "warm_up": 0},
     "FacebookAI/roberta-base": {"batch_size": 32, "rate": 1e-5, "weight_decay": 0.1, "warm_up": 0},
@@ -173,7 +173,7 @@ class Recipe:
 
     @property
     def name(self) -> str:
-        encoder = self.encoder.split("/")[-1]
+        encoder = self.encoder.split("/")[-1].replace("bert_uncased_L-2_H-128_A-2", "BERT-Tiny")
         baseline = {"decomposable-attention": "DA", "esim": "ESIM"}.get(self.method)
         return (
             f"{baseline} on {encoder}{'' if encoder.endswith('.txt') else ' embeddings'}"

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-# %% ../../../nbs/api/study/classes/swaps.ipynb #64f30294
+# %% ../../../nbs/api/study/classes/swaps.ipynb #a1dc8678
 def _shared(first: str, second: str) -> list[str]:
     words = (set(re.findall(r"\b[a-z]{4,}\b", text.lower())) for text in (first, second))
     return sorted(set.intersection(*words) - ENGLISH_STOP_WORDS)
@@ -24,9 +24,9 @@ def swapped(pairs: pd.DataFrame, most: int = 300, tries: int = 10) -> pd.DataFra
     shared = [_shared(*pair) for pair in zip(pairs.text, pairs.text2, strict=True)]
     random, stock, rows = np.random.default_rng(0), sorted({word for words in shared for word in words}), []
     for source in np.repeat([row for row, words in enumerate(shared) if words][:most], tries):
-        texts = pairs.text.iloc[source], pairs.text2.iloc[source]
+        texts = [pairs.text.iloc[source], pairs.text2.iloc[source]]
         unused = [word for word in random.permutation(stock)[:50] if word not in " ".join(texts).lower()]
         for old, new in zip(random.permutation(shared[source])[:2], unused, strict=False):
-            texts = tuple(re.sub(rf"\b{old}\b", new, text, flags=re.IGNORECASE) for text in texts)
+            texts = [re.sub(rf"\b{old}\b", new, text, flags=re.IGNORECASE) for text in texts]
         rows.append((*texts, pairs.label.iloc[source], source))
     return pd.DataFrame(rows, columns=["text", "text2", "label", "source"])

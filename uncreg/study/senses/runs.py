@@ -71,7 +71,7 @@ def sense_facts(rows: int, device: str | None) -> Result:
     }
     return tables, {"semcor_instances": len(corpus), "semcor_senses": len(counts)}
 
-# %% ../../../nbs/api/study/senses/runs.ipynb #19cdac86
+# %% ../../../nbs/api/study/senses/runs.ipynb #1096e44d
 VARIANTS = "semcor", "examples", "both"
 
 
@@ -118,13 +118,13 @@ def sense_model(
         Sentences([instance for instance, _ in part], inventory, model) for part in (tagged, dev)
     )
     truth, dev_truth = _truth(tagged, sentences).to(place), _truth(dev, dev_sentences).numpy()
-    per_batch = 32 * len(tagged) / len(sentences.members)
+    per_sentence = len(tagged) / len(sentences.members)
 
     def loss(batch: Array) -> Any:
         instances, logits, _ = model(sentences, batch)
         return (
             logits.logsumexp(1) - logits.masked_fill(~truth[instances], -torch.inf).logsumexp(1)
-        ).sum() / per_batch
+        ).sum() / (per_sentence * len(batch))
 
     def dev_error() -> float:
         return float(1 - dev_truth[np.arange(len(dev)), model.over(dev_sentences)[0].argmax(1)].mean())
