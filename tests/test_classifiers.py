@@ -143,3 +143,18 @@ def test_supplied_tweets_and_whole_sets_are_read_from_the_data_folder(tmp_path, 
         *(f"He ends {index}." for index in range(4)),
         1,
     ]
+
+
+def test_enough_new_rows_correct_the_probabilities_and_keep_the_coverage():
+    random = np.random.default_rng(0)
+
+    def draw(rows, noise):
+        x = random.normal(size=rows)
+        return pd.DataFrame({"x": x}), x + random.normal(0, noise, rows) > 0
+
+    model, (x, labels) = TextClassifier().fit(*draw(500, 0.3)), draw(4000, 1.5)
+    assert evaluate(model.predict_dist(x), labels, intervals=False)["ece"] > 15
+    after = evaluate(model.recalibrate(*draw(1500, 1.5)).predict_dist(x), labels, intervals=False)
+    assert (
+        after["ece"] < 5 and abs(after["coverage"] - 0.9) < 0.03 and model.about_["promise"] == "guaranteed"
+    )

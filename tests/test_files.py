@@ -1,5 +1,6 @@
 """Files as people save them give the clean file's result, or a message with the flag that settles it."""
 
+import contextlib
 import gzip
 import io
 import json
@@ -67,11 +68,17 @@ def results(saved, name, stdin=None):
     return fitted, out.filter(regex="(?i)^review$").squeeze(axis=1).tolist(), out.pred_mean.round(4).tolist()
 
 
+@pytest.fixture(scope="module")
+def expected(saved, tmp_path_factory):
+    with contextlib.chdir(home := tmp_path_factory.mktemp("clean")):
+        (home / "clean.csv").write_text(csv(), encoding="utf-8")
+        return results(saved, "clean.csv")
+
+
 @pytest.mark.parametrize("name", VARIANTS)
-def test_a_variant_gives_the_clean_result(saved, folder, name):
-    (folder / "clean.csv").write_text(csv(), encoding="utf-8")
+def test_a_variant_gives_the_clean_result(saved, expected, folder, name, monkeypatch):
+    monkeypatch.setattr("uncreg.workflows.fit.report_of", lambda *_: "")  # drawing it is half of the time
     (folder / name).write_bytes(VARIANTS[name]())
-    expected = results(saved, "clean.csv")
     assert results(saved, name) == expected and expected[1] == list(CLEAN.review)
     assert results(saved, "-", stdin=VARIANTS[name]()) == expected
 

@@ -19,7 +19,7 @@ from ..data.splits import folds
 from ..predictions.classes import ClassPrediction, strangeness
 from ..predictions.scores import by_stratum
 
-# %% ../../nbs/api/calibration/sets.ipynb #4ec007f3
+# %% ../../nbs/api/calibration/sets.ipynb #39651962
 @stored("class-calibration")
 @dataclass(frozen=True)
 class SetCalibration:
@@ -54,6 +54,14 @@ class SetCalibration:
             None,
             False,
         ), crossed
+
+    def refitted(self, logits: Array, truth: Array, method: str) -> "SetCalibration":
+        """With a map from these rows, if a mere temperature explains them better by more than chance would."""
+        old, new = (
+            np.log((scaled(logits) * truth).sum(1) + 1e-12).sum()
+            for scaled in (self.map, ProbabilityMap.fit(logits, truth))
+        )
+        return replace(self, map=ProbabilityMap.fit(logits, truth, method)) if new > old + 3 else self
 
     def scored(
         self, prediction: ClassPrediction, labels: Array, strata: Array | None, guaranteed: bool

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_CLASSES', 'TextClassifier']
 
-# %% ../../nbs/api/models/classifier.ipynb #727be07c
+# %% ../../nbs/api/models/classifier.ipynb #52eafe2b
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,12 +18,12 @@ from ..core.arrays import Array
 from ..core.errors import UncregError, counted, first_few, suggestion, warn
 from ..data.examples import Examples
 from ..data.rows import Inputs, as_text
-from ..data.splits import find_groups
+from ..data.splits import find_groups, split
 from .base import TextModel
 from .systems import Outputs
 from ..predictions.classes import SET_KINDS, ClassPrediction, as_text_label
 
-# %% ../../nbs/api/models/classifier.ipynb #c824fa19
+# %% ../../nbs/api/models/classifier.ipynb #885e1131
 MAX_CLASSES = 1000
 
 
@@ -141,11 +141,16 @@ class TextClassifier(ClassifierMixin, TextModel):  # type: ignore[misc]
             probabilities, self.values_, epistemic_share=share, novelty=outputs.novelty, notes=outputs.notes
         )
 
+    def _truth(self, examples: Examples) -> Array:
+        return np.asarray(
+            examples.labels[:, None] == np.array(list(map(as_text_label, self.values_)), dtype=object)
+        )
+
     def _calibrate(self, outputs: Outputs, held_out: Examples) -> ClassPrediction:
-        truth = ClassPrediction(ProbabilityMap(1)(outputs.means), self.values_).indicators(held_out.labels)
+
         calibration, crossed = SetCalibration.fit(
             outputs.means,
-            truth,
+            self._truth(held_out),
             find_groups(held_out.rows, held_out.ids),
             self.calibration,
             self.sets,
@@ -158,6 +163,13 @@ class TextClassifier(ClassifierMixin, TextModel):  # type: ignore[misc]
         return cast(ClassPrediction, self.calibration_.with_sets(prediction, held_out.strata))
 
     def _reserve(self, outputs: Outputs, reserved: Examples) -> None:
+        if len(reserved) >= 600 and all(
+            map(len, parts := split(find_groups(reserved.rows, reserved.ids), [1 / 3]))
+        ):
+            self.calibration_ = self.calibration_.refitted(
+                outputs.means[parts[0]], self._truth(reserved[parts[0]]), self.calibration
+            )
+            outputs, reserved = outputs[parts[1]], reserved[parts[1]]
         self.calibration_ = self.calibration_.scored(
             self.finish(outputs), reserved.labels, reserved.given_strata, guaranteed=True
         )
