@@ -8,6 +8,7 @@ import pytest
 from conftest import TINY, read, reviews, run
 
 from uncreg import TextClassifier, TextRegressor, UncregError, UncregWarning, evaluate, load
+from uncreg.encoders.hub import DEFAULT_ENCODER, find_encoder, open_pretrained
 from uncreg.models import fine_tuning
 from uncreg.models.methods import METHODS
 
@@ -178,3 +179,18 @@ def test_a_moved_encoder_is_named_and_a_changed_one_refused(folder):
     (folder / "moved" / "extra.json").write_text("{}")
     with pytest.raises(UncregError, match="not the encoder"), warnings.catch_warnings(action="error"):
         load("model", encoder="moved")
+
+
+def test_an_encoder_without_its_tokenizer_is_refused(folder):
+    shutil.copytree(TINY, "encoder", ignore=shutil.ignore_patterns("tokenizer*"))
+    for method in "quick", "mlp":
+        with pytest.raises(UncregError, match="Cannot load the encoder"):
+            TextRegressor(method, "encoder").fit(TRAIN.review, TRAIN.stars)
+
+
+def test_a_first_download_brings_the_whole_tokenizer(tmp_path, monkeypatch):
+    from transformers import AutoTokenizer
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    tokenizer = open_pretrained(find_encoder(DEFAULT_ENCODER), AutoTokenizer.from_pretrained)
+    assert tokenizer.tokenize("good soup") == ["good", "soup"] and list(tmp_path.rglob("tokenizer.json"))

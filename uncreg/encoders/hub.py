@@ -90,7 +90,7 @@ def find_encoder(name: str | Path) -> EncoderId:
         "Check its name and the connection."
     )
 
-# %% ../../nbs/api/encoders/hub.ipynb #6c875b62
+# %% ../../nbs/api/encoders/hub.ipynb #d0199c2d
 @contextmanager
 def _quietly() -> Iterator[None]:
     previous = logging.root.manager.disable
@@ -99,6 +99,26 @@ def _quietly() -> Iterator[None]:
         yield
     finally:
         logging.disable(previous)
+
+
+_TOKENIZER = "tokenizer.json", "tokenizer_config.json"
+_SILENTLY_OPTIONAL = {"AutoTokenizer": _TOKENIZER, "SentenceTransformer": (*_TOKENIZER, "modules.json")}
+
+
+def _on_disk(encoder: EncoderId, loader: Any) -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    files = _SILENTLY_OPTIONAL.get(getattr(loader, "__self__", loader).__name__, ())
+    return encoder.is_local or all(
+        try_to_load_from_cache(encoder.name, file, revision=encoder.revision) is not None for file in files
+    )
+
+
+def _checked(loaded: Any) -> Any:
+    tokenizer = getattr(loaded, "tokenizer", loaded)
+    if hasattr(tokenizer, "all_special_ids") and tokenizer.vocab_size <= len(tokenizer.all_special_ids) + 2:
+        raise OSError("its tokenizer's files are missing.")
+    return loaded
 
 
 def open_pretrained(encoder: EncoderId, loader: Callable[..., Any], **options: Any) -> Any:
@@ -112,10 +132,13 @@ def open_pretrained(encoder: EncoderId, loader: Callable[..., Any], **options: A
         )
     encoder.check_unchanged()
     options |= {} if encoder.is_local else {"revision": encoder.revision}
-    with _quietly():
-        with suppress(Exception):
-            return loader(encoder.name, local_files_only=True, **options)
+    faults, on_disk = {}, _on_disk(encoder, loader)
+    for offline in on_disk, not on_disk:
         try:
-            return loader(encoder.name, **options)
+            with _quietly():
+                return _checked(loader(encoder.name, local_files_only=offline, **options))
         except Exception as error:
-            raise UncregError(f"Cannot load the encoder {encoder.name}: {str(error)[:300]}") from error
+            faults[offline] = error
+    raise UncregError(f"Cannot load the encoder {encoder.name}: {str(faults[False])[:300]}") from faults[
+        False
+    ]
