@@ -19,7 +19,7 @@ from .profiles import Profile
 from .queue import distinct, run_missing
 from .store import Run, Store
 
-# %% ../../nbs/api/study/command.ipynb #c1c4794f
+# %% ../../nbs/api/study/command.ipynb #6900c040
 def _duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h" if seconds > 5400 else f"{seconds / 60:.0f} min"
 
@@ -63,7 +63,10 @@ def write_index(folder: Path, profile: Profile) -> None:
                 for pattern in (f"tables/{name}_*.md", f"figures/{name}_*.png")
                 for file in folder.glob(pattern)
             )
-            links = ", ".join(f"[{file.stem.removeprefix(f'{name}_')}]({file.as_posix()})" for file in files)
+            links = ", ".join(
+                f"[{file.stem.removeprefix(f'{name}_')}{' (plot)' * (file.suffix == '.png')}]({file.as_posix()})"
+                for file in files
+            )
             lines += [
                 f"## {item.about[0].upper()}{item.about[1:]}",
                 "",
