@@ -560,6 +560,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                  'uncreg/metrics/bootstrap.py')},
             'uncreg.metrics.classification': { 'uncreg.metrics.classification.class_measurer': ( 'api/metrics/classification.html#class_measurer',
                                                                                                  'uncreg/metrics/classification.py'),
+                                               'uncreg.metrics.classification.confidence_bins': ( 'api/metrics/classification.html#confidence_bins',
+                                                                                                  'uncreg/metrics/classification.py'),
                                                'uncreg.metrics.classification.ece': ( 'api/metrics/classification.html#ece',
                                                                                       'uncreg/metrics/classification.py'),
                                                'uncreg.metrics.classification.ece_of_a_perfect_model': ( 'api/metrics/classification.html#ece_of_a_perfect_model',

@@ -6,7 +6,7 @@
 __all__ = ['NLI_CLASSES', 'TWITTER_FILE', 'read_chaosnli', 'read_snli', 'read_mnli', 'read_qqp', 'read_stsb_paraphrase',
            'read_twitterppdb', 'read_swag', 'read_hellaswag', 'read_whole']
 
-# %% ../../nbs/api/data/class_readers.ipynb #001325cc
+# %% ../../nbs/api/data/class_readers.ipynb #348e820d
 import bz2
 import json
 import re
@@ -18,11 +18,11 @@ import pandas as pd
 
 from ..core.errors import UncregError
 from .downloads import data_folder, fetch
-from .readers import Splits, plain_tsv, read_stsb, texts_of
+from .readers import Splits, cut, plain_tsv, read_stsb, texts_of
 from .rows import Inputs
-from .splits import find_groups, split
+from .splits import find_groups
 
-# %% ../../nbs/api/data/class_readers.ipynb #f4b3ecb3
+# %% ../../nbs/api/data/class_readers.ipynb #71b64d98
 _PAIR = ["text", "text2", "label"]
 _CHOICES = ["text", *(f"choice{index}" for index in range(4)), "label"]
 
@@ -36,11 +36,7 @@ def _usable(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _cut(frame: pd.DataFrame, **shares: float) -> Splits:
     texts = texts_of(frame := _usable(frame))
-    parts = split(find_groups(Inputs.of(texts, texts.shape[1] > 2).read(texts)), shares.values())
-    return {
-        name: frame.iloc[rows].reset_index(drop=True)
-        for name, rows in zip([*shares, "test"], parts, strict=True)
-    }
+    return cut(frame, find_groups(Inputs.of(texts, texts.shape[1] > 2).read(texts)), **shares)
 
 
 def _json_lines(name: str) -> list[Any]:

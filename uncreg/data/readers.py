@@ -24,7 +24,7 @@ from .downloads import data_folder, fetch
 from .rows import Inputs
 from .splits import row_keys, split
 
-# %% ../../nbs/api/data/readers.ipynb #1e65eefb
+# %% ../../nbs/api/data/readers.ipynb #8bd2ac0f
 Splits: TypeAlias = dict[str, pd.DataFrame]
 _PAIR = ["text", "text2", "score"]
 _THREE = ("train", "dev", "test")
@@ -47,10 +47,11 @@ def texts_of(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.filter(regex="^(text|choice)")
 
 
-def cut(frame: pd.DataFrame, **shares: float) -> Splits:
+def cut(frame: pd.DataFrame, groups: Any = None, **shares: float) -> Splits:
     """Splits with these shares of the rows, and the rest as `test`."""
-    texts = texts_of(frame)
-    groups = frame["group"].to_numpy() if "group" in frame else row_keys(Inputs.of(texts).read(texts))
+    if groups is None:
+        texts = texts_of(frame)
+        groups = frame["group"].to_numpy() if "group" in frame else row_keys(Inputs.of(texts).read(texts))
     parts = zip([*shares, "test"], split(groups, shares.values()), strict=True)
     return {name: frame.iloc[rows].reset_index(drop=True) for name, rows in parts}
 

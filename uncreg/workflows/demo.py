@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run_demo']
 
-# %% ../../nbs/api/workflows/demo.ipynb #7c117883
+# %% ../../nbs/api/workflows/demo.ipynb #48190a10
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import pandas as pd
 from ..core.errors import UncregError
 from ..core.files import write_text
 from ..data.columns import Columns
-from ..data.readers import cut
+from ..data.readers import cut, texts_of
 from ..data.registry import describe_dataset
 from ..encoders.hub import DEFAULT_ENCODER, MULTILINGUAL
 from ..reporting.words import as_plain_text
@@ -23,7 +23,7 @@ from .files import Reading, Writing
 from .fit import fit_files
 from .predict import predict_file
 
-# %% ../../nbs/api/workflows/demo.ipynb #697243a2
+# %% ../../nbs/api/workflows/demo.ipynb #41defc53
 _MARK = "Written by `uncreg demo`, which may overwrite the files here.\n"
 
 
@@ -48,7 +48,7 @@ def run_demo(name: str, out: Path, *, seed: int = 0, device: str | None = None) 
     write_text(about, f"{_MARK}{credit}\n")
     for part in "train", "test":
         write_text(out / f"{part}.csv", splits[part].to_csv(index=False))
-    texts = tuple(splits["train"].filter(["text", "text2"]))
+    texts = tuple(texts_of(splits["train"]))
     columns = Columns(texts, (label,), group=tuple(splits["train"].filter(["group"])))
     flags = " ".join(
         f"--{role} {column}" for role in ("text", "label", "group") for column in getattr(columns, role)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['resampled_ece', 'Judged']
 
-# %% ../../../nbs/api/study/classes/judging.ipynb #4613f70b
+# %% ../../../nbs/api/study/classes/judging.ipynb #c89445c0
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,15 +15,16 @@ import pandas as pd
 
 from ...calibration.probabilities import ProbabilityMap
 from ...core.arrays import Array
+from ...metrics.classification import confidence_bins
 from ...predictions.classes import ClassPrediction
 from ..book import NOT_RUN, Study
 from .runs import Recipe, class_runs, class_split
 from ..measures import resample_weights, with_interval
 from ..systems import is_supplied
 
-# %% ../../../nbs/api/study/classes/judging.ipynb #cb542922
+# %% ../../../nbs/api/study/classes/judging.ipynb #87cc317a
 def resampled_ece(confidence: Array, right: Array) -> Array:
-    bins = np.eye(10)[np.searchsorted(np.arange(1, 10) / 10, confidence, side="right")]
+    bins = np.eye(10)[confidence_bins(confidence)]
     return np.asarray(
         100 * np.abs(resample_weights(len(right)) @ (bins * (confidence - right)[:, None])).sum(1)
     )
