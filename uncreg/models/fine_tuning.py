@@ -27,7 +27,7 @@ from ..training.dropout import seeded
 from ..training.loop import Plan, train, trainable
 from ..training.losses import cross_entropy, gaussian_loss, squared_error
 
-# %% ../../nbs/api/models/fine_tuning.ipynb #d6d1848f
+# %% ../../nbs/api/models/fine_tuning.ipynb #50c5caa9
 def _start(job: Job, architecture: Architecture) -> Trained | None:
     """The network of `job.init` that is most like this one."""
     if job.init is None:
@@ -143,7 +143,11 @@ def _usual_rate(encoder: EncoderId, architecture: Architecture) -> float:
 
     if architecture.static:
         return 1e-3
-    return float(3e-5 * (768 / open_pretrained(encoder, AutoConfig.from_pretrained).hidden_size) ** 1.58)
+    config = open_pretrained(encoder, AutoConfig.from_pretrained)
+    cut = config.num_hidden_layers / (
+        architecture.layers or config.num_hidden_layers
+    )  # fewer layers bear more
+    return float(3e-5 * (768 / config.hidden_size) ** 1.58 * cut ** (2 / 3))
 
 
 def fine_tune(job: Job, architecture: Architecture, dev: Examples) -> tuple[Trained, Plan]:
@@ -155,7 +159,9 @@ def fine_tune(job: Job, architecture: Architecture, dev: Examples) -> tuple[Trai
         )
     if architecture.separate and job.train.rows.texts.shape[1] < 2:
         raise UncregError("This method compares two texts. Give --text twice.")
-    architecture = replace(architecture, choices=job.train.rows.choices)
+    start = _start(job, architecture)
+    layers = job.settings.layers or (start.architecture.layers if start else 0)
+    architecture = replace(architecture, choices=job.train.rows.choices, layers=layers)
     settings = job.settings.or_else(
         epochs=3,
         rate=(_usual_rate(job.encoder, architecture),),

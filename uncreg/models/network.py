@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Architecture', 'Network', 'Trained']
 
-# %% ../../nbs/api/models/network.ipynb #cc31bb86
+# %% ../../nbs/api/models/network.ipynb #6ced41bd
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, cast
 from weakref import WeakKeyDictionary
@@ -16,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.arrays import Array
+from ..core.errors import UncregError
 from ..core.storage import stored
 from ..data.rows import Rows
 from ..encoders.batches import Tokens, by_length, join_notes, tokenize
@@ -24,12 +26,13 @@ from ..encoders.hub import EncoderId, open_pretrained
 from ..encoders.static import WordVectors
 from ..heads.neural import HEADS, ChoiceHead, make_bayesian
 
-# %% ../../nbs/api/models/network.ipynb #beb54b62
+# %% ../../nbs/api/models/network.ipynb #bbca671d
 @stored("architecture")
 @dataclass(frozen=True)
 class Architecture:
     """`head` is a name in `HEADS`. `frozen` is the share of lower layers that stay fixed; so do the token
-    embeddings then, with `fixed_tokens`, or when there are over 100,000 of them. With `choices`, each gets one output."""
+    embeddings then, with `fixed_tokens`, or when there are over 100,000 of them. With `choices`, each gets one output.
+    With `layers`, only that many of the encoder's lowest are kept."""
 
     head: str
     outputs: int = 1
@@ -38,6 +41,7 @@ class Architecture:
     frozen: float = 0.0
     fixed_tokens: bool = False
     choices: int = 0
+    layers: int = 0
 
     @property
     def static(self) -> bool:
@@ -51,9 +55,15 @@ class Architecture:
 
 
 def _transformer(encoder: EncoderId, architecture: Architecture) -> Any:
-    from transformers import AutoModel
+    from transformers import AutoConfig, AutoModel
 
-    model = open_pretrained(encoder, AutoModel.from_pretrained, dtype=torch.float32)
+    config = open_pretrained(encoder, AutoConfig.from_pretrained)
+    if architecture.layers > config.num_hidden_layers:
+        raise UncregError(
+            f"The setting layers is {architecture.layers}, but {encoder.name} has only {config.num_hidden_layers}."
+        )
+    config.num_hidden_layers = architecture.layers or config.num_hidden_layers
+    model = open_pretrained(encoder, AutoModel.from_pretrained, config=config, dtype=torch.float32)
     model = model.get_encoder() if model.config.is_encoder_decoder else model
     if getattr(model, "pooler", None) is not None:
         model.pooler = None
@@ -63,6 +73,13 @@ def _transformer(encoder: EncoderId, architecture: Architecture) -> Any:
         layer = next((int(part) for part in name.split(".") if part.isdecimal()), -1)
         weight.requires_grad_(layer >= round(architecture.frozen * model.config.num_hidden_layers))
     return model
+
+
+def _first_token_only(model: Any) -> AbstractContextManager[Any]:
+    if model.config.model_type not in ("bert", "roberta", "xlm-roberta"):
+        return nullcontext()
+    last: nn.Module = model.encoder.layer[-1].attention.output
+    return last.register_forward_pre_hook(lambda _, inputs: tuple(part[:, :1] for part in inputs))
 
 
 class Network(nn.Module):
@@ -114,7 +131,8 @@ class Network(nn.Module):
         """The encoder's last states for these rows, and their mask: what a head takes."""
         starts = np.arange(self.sequences) * (len(tokens.inputs) // self.sequences)
         batch = tokens.batch((starts[:, None] + rows).ravel(), self.device)
-        return self.encoder(**batch).last_hidden_state, batch["attention_mask"]
+        with _first_token_only(self.encoder) if self.architecture.head in ("mlp", "first") else nullcontext():
+            return self.encoder(**batch).last_hidden_state, batch["attention_mask"]
 
     @torch.no_grad()
     def over(

@@ -13,13 +13,14 @@ from typing import Any
 
 from ..core.errors import UncregError, suggestion
 
-# %% ../../nbs/api/training/settings.ipynb #05906538
+# %% ../../nbs/api/training/settings.ipynb #539b8bb0
 @dataclass(frozen=True)
 class Settings:
     epochs: int | None = None  # at most; the best on dev is kept
     rate: tuple[float, ...] | None = None  # the peak learning rate
     batch_size: tuple[int, ...] | None = None
     window: int = 256  # tokens of a row that a trained encoder reads
+    layers: int = 0  # keep only this many of a trained encoder's lowest layers; 0 keeps all
     weight_decay: float = 0.01
     warm_up: float = 0.1  # the share of steps over which the rate rises; 0 keeps it constant throughout
     refit: bool = False  # train again on the train and dev rows, with the choices made
@@ -63,7 +64,7 @@ def _parse(name: str, value: Any, kind: str) -> Any:
             return as_boolean(value)
         items = value if isinstance(value, list | tuple) else str(value).split(",")
         numbers = tuple((float if "float" in kind else int)(str(item)) for item in items)
-        may_be_zero = name in ("weight_decay", "warm_up", "encoder_epochs", "smoothing")
+        may_be_zero = name in ("weight_decay", "warm_up", "encoder_epochs", "smoothing", "layers")
         low, high = {
             "window": (7, math.inf),
             "passes": (1, math.inf),
