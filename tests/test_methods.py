@@ -170,6 +170,16 @@ def test_init_starts_from_a_saved_model(folder):
     )
 
 
+def test_a_cut_encoder_stays_cut_when_saved_and_started_from(folder):
+    (model := regressor("mlp", layers=1).fit(TRAIN.review, TRAIN.stars)).save("cut")
+    assert not [name for name in model.system_.trained.weights if ".layer.1." in name]
+    moved = regressor("mlp", init="cut", epochs=1, rate=1e-9).fit(TRAIN.review, TRAIN.stars)
+    for other in load("cut"), moved:
+        assert np.allclose(other.predict(TEST.review), model.predict(TEST.review), atol=1e-3)
+    with pytest.raises(UncregError, match=r"layers is 3, but .* has only 2"):
+        regressor("mlp", layers=3).fit(TRAIN.review, TRAIN.stars)
+
+
 def test_a_moved_encoder_is_named_and_a_changed_one_refused(folder):
     shutil.copytree(TINY, "encoder")
     model = TextRegressor(encoder="encoder").fit(TRAIN.review, TRAIN.stars)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PAPER_NAMES', 'Comparison', 'above', 'verdicts', 'judged']
 
-# %% ../../nbs/api/study/comparisons.ipynb #dd767d5d
+# %% ../../nbs/api/study/comparisons.ipynb #5b3918df
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,9 +17,9 @@ import pandas as pd
 from ..core.arrays import Array
 from .book import NOT_RUN, Study
 from .measures import figure, resampled, with_interval
-from .systems import is_supplied, part_of, system_runs
+from .systems import encoder_of, is_supplied, part_of, system_runs
 
-# %% ../../nbs/api/study/comparisons.ipynb #481fc6d0
+# %% ../../nbs/api/study/comparisons.ipynb #03b41085
 # The paper names a system differently from table to table; these patterns find it in each.
 PAPER_NAMES = {
     "cosine": "Cosine",
@@ -101,7 +101,7 @@ class Comparison:
             row = {
                 "test set": self.name,
                 "system": method,
-                "encoder": runs[0].arguments["encoder"].split("/")[-1] if runs else "",
+                "encoder": encoder_of(runs[0]) if runs else "",
                 "seeds": str(len(self.tables(method))),
             }
             for name in measures:

@@ -21,7 +21,7 @@ from .store import Run
 from .systems import END_TO_END, PIPELINES, system_runs
 from .uses import RATED_SETS, USE_SETS, use_run
 
-# %% ../../nbs/api/study/experiments.ipynb #f4324690
+# %% ../../nbs/api/study/experiments.ipynb #16bdd4c9
 TEN = *PIPELINES, *END_TO_END
 IN_DOMAIN = "stsb", "ebmsass", "medsts", "yelp"
 TRANSLATION = "wmt20-en-zh", "wmt20-ru-en", "wmt20-si-en"
@@ -43,13 +43,16 @@ def full_size(profile: Profile) -> dict[str, Any]:
     )
 
 
-def base_size(profile: Profile) -> dict[str, dict[str, str]]:
+def base_size(profile: Profile) -> dict[str, dict[str, Any]]:
     """For each set, the encoder of `tuned` at base size. A profile that cuts the data keeps its own."""
     encoders = dict.fromkeys(("stsb", "ebmsass"), "sentence-transformers/all-mpnet-base-v2") | {
         "yelp": "FacebookAI/roberta-base"
     }
     encoders |= dict.fromkeys(TRANSLATION, "FacebookAI/xlm-roberta-base")
-    return {data: {} if profile.rows else {"encoder": encoder} for data, encoder in encoders.items()}
+    return {
+        data: {} if profile.rows else {"encoder": encoder, "layers": None}
+        for data, encoder in encoders.items()
+    }
 
 
 def pass_counts(profile: Profile) -> tuple[int, ...]:
@@ -126,7 +129,13 @@ EXPERIMENTS = {
         "quick and tuned beside the ten, recalibration, passes and an ablation",
         lambda p: (
             _grid(p, ["quick", "tuned", *TEN], IN_DOMAIN + TRANSLATION)
-            + [run for passes in pass_counts(p) for run in system_runs(p, "mlp-mc", "stsb", passes=passes)]
+            + _grid(p, ["quick"], IN_DOMAIN, encoder=p.pipeline_encoder)
+            + _grid(p, ["tuned"], ["stsb"], encoder=p.sentence_encoder)
+            + [
+                run
+                for passes in pass_counts(p)
+                for run in system_runs(p, "mlp-mc", "stsb", seeds=1, passes=passes)
+            ]
         ),
     ),
     "base-size": Experiment(

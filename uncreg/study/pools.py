@@ -37,7 +37,7 @@ from uncreg.study.systems import (
 )
 from ..workflows.learning import confident_rows
 
-# %% ../../nbs/api/study/pools.ipynb #0856e308
+# %% ../../nbs/api/study/pools.ipynb #93c9b14d
 def _selections(teacher: TextRegressor, prediction: Prediction) -> dict[str, Array]:
     confident = confident_rows(teacher, prediction, "extremes")
     return {
@@ -48,7 +48,8 @@ def _selections(teacher: TextRegressor, prediction: Prediction) -> dict[str, Arr
 
 
 def _fit(model: TextRegressor, dev: pd.DataFrame, *frames: pd.DataFrame) -> TextRegressor:
-    train = pd.concat(frames)
+    # In the set's own order, a student with every real label is the model of Table 5, and is trained once.
+    train = pd.concat(frames).sort_index(kind="stable")
     return model.fit(texts_of(train), train.score, dev=(texts_of(dev), dev.score))
 
 # %% ../../nbs/api/study/pools.ipynb #86586fb9

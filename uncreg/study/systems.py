@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['PIPELINES', 'END_TO_END', 'splits_of', 'part_of', 'is_supplied', 'evaluations', 'as_table', 'regressor', 'fitted_on',
-           'fit_and_predict', 'encoder_cost', 'system_runs']
+           'fit_and_predict', 'encoder_cost', 'encoder_of', 'system_runs']
 
-# %% ../../nbs/api/study/systems.ipynb #eaf888f3
+# %% ../../nbs/api/study/systems.ipynb #77b2dbd6
 from functools import cache
 from typing import Any, cast
 
@@ -18,7 +18,7 @@ from ..data.readers import texts_of
 from ..data.registry import DATASETS, load_dataset
 from ..models.regressor import TextRegressor
 from ..predictions.scores import Prediction
-from .profiles import Profile, encoder_place
+from .profiles import Profile, encoder_label, encoder_place
 from .store import Result, Run
 
 # %% ../../nbs/api/study/systems.ipynb #66337e66
@@ -123,15 +123,71 @@ def fit_and_predict(
             tables[name] = as_table(model.finish(model.outputs(inputs)))
     return tables, {name: value for name, value in model.about_.items() if name != "held_out"}
 
-# %% ../../nbs/api/study/systems.ipynb #34c1a372
+# %% ../../nbs/api/study/systems.ipynb #759f390f
 PIPELINES = "cosine", "linear", "bayesian-linear", "sparse-gp"
 END_TO_END = "mlp", "conv", "mlp-bbb", "conv-bbb", "mlp-mc", "conv-mc"
 
 
-def encoder_cost(encoder: str) -> float:
-    """Rough seconds for a million tokens of one forward pass on two cores."""
-    costs = {"fixtures": 1, "L-2_H-128": 15, "L6": 190, "L12": 380}
-    return next((cost for mark, cost in costs.items() if mark in encoder), 1400)
+def encoder_cost(encoder: str, layers: int = 0) -> float:
+    """Rough seconds for a million tokens of one forward pass, on two slow cores without bfloat16."""
+    shapes = {"fixtures": (2, 0.5), "L-2_H-128": (2, 12.5), "L6": (6, 70), "L12": (12, 70)}
+    depth, each = next((shape for mark, shape in shapes.items() if mark in encoder), (12, 280))
+    return (layers or depth) * each
+
+
+def encoder_of(run: Run) -> str:
+    """What a table calls the encoder of this run."""
+    return encoder_label(run.arguments["encoder"], run.arguments["settings"].get("layers", 0))
+
+
+def _encoder(profile: Profile, method: str, data: str) -> str:
+    if not DATASETS[data].english:
+        return (
+            profile.multilingual_sentence_encoder
+            if method in ("quick", *PIPELINES)
+            else profile.multilingual_encoder
+        )
+    if method in PIPELINES:
+        return profile.pipeline_encoder
+    return profile.sentence_encoder if method == "quick" else profile.encoder
+
+
+def _settings(profile: Profile, method: str, data: str) -> dict[str, Any]:
+    if method == "quick":
+        return {}
+    english, small = DATASETS[data].english, data in ("ebmsass", "medsts")
+    shared = {"window": profile.review_window if data == "yelp" else profile.window, "refit": small}
+    if method in PIPELINES:
+        tuning = profile.encoder_epochs * (english and data != "yelp")
+        return shared | {"steps": profile.steps, "encoder_epochs": tuning}
+    cut = {"layers": None if english else profile.multilingual_layers or None}
+    if method == "tuned":
+        return shared | cut | {"epochs": profile.tuned_epochs or None}
+    return (
+        shared
+        | cut
+        | {
+            "epochs": profile.small_set_epochs
+            if small
+            else profile.epochs
+            if english
+            else profile.multilingual_epochs,
+            "rate": profile.rate or None,
+            "batch_size": profile.batch_size or None,
+            "passes": profile.passes if "-" in method else None,
+        }
+    )
+
+
+def _work(method: str, settings: dict[str, Any]) -> tuple[float, float]:
+    """In forward passes over the training rows: the training that a run shares with its family, and the rest."""
+    if method in ("quick", "tuned"):
+        return 0, 1 if method == "quick" else 20
+    if method in PIPELINES:
+        return 3.5 * settings["encoder_epochs"], 2
+    grid = np.prod([str(settings.get(name)).count(",") + 1 for name in ("rate", "batch_size")])
+    training = float(3.5 * settings["epochs"] * grid * (1 + settings["refit"]))
+    return training, 0.8 * settings["passes"] if method.endswith("-mc") else 1
 
 
 def system_runs(
@@ -141,58 +197,30 @@ def system_runs(
     *,
     encoder: str | None = None,
     dev: bool = True,
+    seeds: int | None = None,
     **overrides: Any,
 ) -> list[Run]:
     """A system's runs on a set: one, or several seeds when it is cheap. None where it does not apply."""
     if not is_supplied(data) or (method == "cosine" and data == "yelp"):
         return []
-    frozen, english = method in ("quick", *PIPELINES), DATASETS[data].english
-    encoder = encoder or getattr(
-        profile, ("" if english else "multilingual_") + ("sentence_encoder" if frozen else "encoder")
-    )
-    settings: dict[str, Any] = {
-        "window": profile.review_window if data == "yelp" else profile.window,
-        "refit": data in ("ebmsass", "medsts"),
-    }
-    if method == "quick":
-        settings, passes = {}, 1.0
-    elif method == "tuned":
-        settings, passes = settings | {"epochs": profile.tuned_epochs or None}, 20
-    elif frozen:
-        tuning = profile.encoder_epochs * (english and data != "yelp")
-        settings, passes = (
-            settings | {"steps": profile.steps, "encoder_epochs": tuning},
-            2.0 + 3 * tuning * (method == "cosine"),
-        )
-    else:
-        settings |= {
-            "epochs": profile.epochs,
-            "rate": profile.rate or None,
-            "batch_size": profile.batch_size or None,
-        } | overrides
-        grid = np.prod([str(settings[name]).count(",") + 1 for name in ("rate", "batch_size")])
-        passes = 3.5 * settings["epochs"] * grid * (1 + settings["refit"])
-        if "-" in method:
-            settings["passes"] = overrides.get("passes", profile.passes)
+    encoder = encoder or _encoder(profile, method, data)
+    settings = _settings(profile, method, data) | overrides
+    settings = {name: value for name, value in settings.items() if value is not None}
     train_rows, tokens, _ = _SETS[data]
-    unit = (profile.rows or train_rows) * tokens / 1e6 * encoder_cost(encoder)
-    seeds = (
-        profile.seeds
-        if (passes + 3 * settings.get("encoder_epochs", 0)) * unit < 120 and method != "quick"
-        else 1
-    )
-    seconds = unit * (0.8 * settings["passes"] if method.endswith("-mc") else passes) + (
-        2 if profile.rows else 10
-    )
+    unit = (profile.rows or train_rows) * tokens / 1e6 * encoder_cost(encoder, settings.get("layers", 0))
+    training, rest = _work(method, settings)
+    cheap = (training + rest) * unit < 120 and method != "quick"
+    trains = method not in PIPELINES[1:] and not method.endswith("-mc")
+    seconds = unit * (training * trains + rest) + (2 if profile.rows else 10)
     arguments = {
         "method": method,
         "data": data,
         "encoder": encoder,
-        "settings": {name: value for name, value in (settings | overrides).items() if value is not None},
+        "settings": settings,
         "rows": profile.rows,
         "dev": dev,
     }
-    family = f"{data} {encoder} {'frozen' if frozen else method.removesuffix('-mc')}"
+    family = f"{data} {encoder} {'frozen' if method in ('quick', *PIPELINES) else method.removesuffix('-mc')}"
     return [
         Run(
             "systems.fit_and_predict",
@@ -201,5 +229,5 @@ def system_runs(
             evaluations(data),
             f"{family} {seed}",
         )
-        for seed in range(seeds)
+        for seed in range(seeds or (profile.seeds if cheap else 1))
     ]

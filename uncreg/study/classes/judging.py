@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['resampled_ece', 'Judged']
 
-# %% ../../../nbs/api/study/classes/judging.ipynb #c89445c0
+# %% ../../../nbs/api/study/classes/judging.ipynb #4dfd5db4
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from .runs import Recipe, class_runs, class_split
 from ..measures import resample_weights, with_interval
 from ..systems import is_supplied
 
-# %% ../../../nbs/api/study/classes/judging.ipynb #87cc317a
+# %% ../../../nbs/api/study/classes/judging.ipynb #c3144830
 def resampled_ece(confidence: Array, right: Array) -> Array:
     bins = np.eye(10)[confidence_bins(confidence)]
     return np.asarray(
@@ -40,7 +41,7 @@ _PAPER_SETS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Judged:
     """A recipe that is trained on `data` and tested on `target`. Its methods raise `LookupError` if it has not been run."""
 
@@ -49,7 +50,11 @@ class Judged:
     data: str
     target: str
 
-    def stored(self, split: str) -> list[tuple[pd.DataFrame, Array]]:
+    def __post_init__(self) -> None:
+        # Many cells of a table read the same logits and the same maps.
+        self.stored, self.maps = cache(self._stored), cache(self._maps)
+
+    def _stored(self, split: str) -> list[tuple[pd.DataFrame, Array]]:
         """Each seed's logits, and (rows, classes) marks of the truth."""
         if not (tables := self.study.results(class_runs(self.study.profile, self.recipe, self.data), split)):
             raise LookupError(split)
@@ -58,7 +63,7 @@ class Judged:
             (table.iloc[:, 1:], labels[:, None] == table.columns[1:].to_numpy(dtype=str)) for table in tables
         ]
 
-    def maps(self, method: str, data: str = "") -> list[ProbabilityMap]:
+    def _maps(self, method: str, data: str = "") -> list[ProbabilityMap]:
         """Each seed's calibration, fitted on the dev split of `data`, or else at home. `none` changes nothing."""
         return [
             ProbabilityMap(1) if method == "none" else ProbabilityMap.fit(logits.to_numpy(), truth, method)

@@ -6,7 +6,7 @@
 __all__ = ['TASKS', 'PUBLISHED_SETTINGS', 'Task', 'task_of', 'class_split', 'predicted_splits', 'classify', 'logistic',
            'strangeness', 'Recipe', 'class_sets', 'baselines', 'transformers', 'ours', 'class_runs']
 
-# %% ../../../nbs/api/study/classes/runs.ipynb #96544345
+# %% ../../../nbs/api/study/classes/runs.ipynb #ebcc8184
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -26,7 +26,7 @@ from ...models.classifier import TextClassifier
 from ...models.end_to_end import EndToEnd
 from ...selection import ood
 from .swaps import swapped
-from ..profiles import Profile, encoder_place
+from ..profiles import Profile, encoder_label, encoder_place
 from ..store import Result, Run
 from ..systems import encoder_cost, is_supplied, part_of
 
@@ -157,7 +157,7 @@ def strangeness(
         )
     return tables, {}
 
-# %% ../../../nbs/api/study/classes/runs.ipynb #64c1683f
+# %% ../../../nbs/api/study/classes/runs.ipynb #dfd9100c
 PUBLISHED_SETTINGS: dict[str, dict[str, Any]] = {
     "google-bert/bert-base-uncased": {"batch_size": 16, "rate": 2e-5, "weight_decay": 0, "warm_up": 0},
     "FacebookAI/roberta-base": {"batch_size": 32, "rate": 1e-5, "weight_decay": 0.1, "warm_up": 0},
@@ -173,7 +173,7 @@ class Recipe:
 
     @property
     def name(self) -> str:
-        encoder = self.encoder.split("/")[-1].replace("bert_uncased_L-2_H-128_A-2", "BERT-Tiny")
+        encoder = encoder_label(self.encoder)
         baseline = {"decomposable-attention": "DA", "esim": "ESIM"}.get(self.method)
         return (
             f"{baseline} on {encoder}{'' if encoder.endswith('.txt') else ' embeddings'}"

@@ -71,7 +71,7 @@ def sense_facts(rows: int, device: str | None) -> Result:
     }
     return tables, {"semcor_instances": len(corpus), "semcor_senses": len(counts)}
 
-# %% ../../../nbs/api/study/senses/runs.ipynb #1096e44d
+# %% ../../../nbs/api/study/senses/runs.ipynb #e977125f
 VARIANTS = "semcor", "examples", "both"
 
 
@@ -170,7 +170,7 @@ def model_run(profile: Profile, variant: str) -> Run:
         "method": variant,
         "encoder": profile.sentence_encoder,
         "size": profile.sense_instances,
-        "epochs": min(profile.epochs, 3),
+        "epochs": profile.sense_epochs,
         "passes": profile.passes,
         "rows": profile.rows,
     }
