@@ -1163,6 +1163,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'uncreg/study/notebooks.py')},
             'uncreg.study.pools': { 'uncreg.study.pools._fit': ('api/study/pools.html#_fit', 'uncreg/study/pools.py'),
                                     'uncreg.study.pools._pool': ('api/study/pools.html#_pool', 'uncreg/study/pools.py'),
+                                    'uncreg.study.pools._predict_as': ('api/study/pools.html#_predict_as', 'uncreg/study/pools.py'),
                                     'uncreg.study.pools._selections': ('api/study/pools.html#_selections', 'uncreg/study/pools.py'),
                                     'uncreg.study.pools.pool_runs': ('api/study/pools.html#pool_runs', 'uncreg/study/pools.py'),
                                     'uncreg.study.pools.self_training': ('api/study/pools.html#self_training', 'uncreg/study/pools.py'),

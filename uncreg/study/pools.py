@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['GENERAL', 'self_training', 'translation_pool', 'pool_runs']
 
-# %% ../../nbs/api/study/pools.ipynb #271f3727
+# %% ../../nbs/api/study/pools.ipynb #b36a1d48
 import json
 import re
 import tempfile
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -37,9 +38,8 @@ from uncreg.study.systems import (
 )
 from ..workflows.learning import confident_rows
 
-# %% ../../nbs/api/study/pools.ipynb #93c9b14d
-def _selections(teacher: TextRegressor, prediction: Prediction) -> dict[str, Array]:
-    confident = confident_rows(teacher, prediction, "extremes")
+# %% ../../nbs/api/study/pools.ipynb #946b25d6
+def _selections(confident: Array) -> dict[str, Array]:
     return {
         "all": np.ones(len(confident), dtype=bool),
         "confident": confident,
@@ -47,12 +47,20 @@ def _selections(teacher: TextRegressor, prediction: Prediction) -> dict[str, Arr
     }
 
 
+def _predict_as(model: TextRegressor, inference: str, texts: pd.DataFrame) -> Prediction:
+    """With the same weights, and dropout on (`mc`) or off (`point`)."""
+    assert isinstance(model.system_, EndToEnd)
+    other = copy(model)
+    other.system_ = replace(model.system_, inference=inference)
+    return other.predict_dist(texts)
+
+
 def _fit(model: TextRegressor, dev: pd.DataFrame, *frames: pd.DataFrame) -> TextRegressor:
     # In the set's own order, a student with every real label is the model of Table 5, and is trained once.
     train = pd.concat(frames).sort_index(kind="stable")
     return model.fit(texts_of(train), train.score, dev=(texts_of(dev), dev.score))
 
-# %% ../../nbs/api/study/pools.ipynb #86586fb9
+# %% ../../nbs/api/study/pools.ipynb #fe6eee92
 GENERAL = {"ebmsass": "stsb", "medsts": "stsb", "n2c2-sts": "stsb", "peerread": "yelp"}
 
 
@@ -71,11 +79,7 @@ def _pool(data: str, general: TextRegressor, rows: int) -> pd.DataFrame:
         [pair for each in sentences for pair in zip(each[:6], each[1:], strict=False)][: rows or None],
         columns=["text", "text2"],
     )
-    system = general.system_
-    assert isinstance(system, EndToEnd)
-    scores = (
-        replace(system, inference="point").outputs(general.inputs_.read(pairs), general.device).means[:, 0]
-    )
+    scores = _predict_as(general, "point", pairs).mean
     # Taking turns among the intervals fills the rare ones first.
     return pairs.iloc[np.argsort(pairs.groupby(np.floor(scores)).cumcount().to_numpy(), kind="stable")[:1534]]
 
@@ -103,7 +107,7 @@ def self_training(
             student = partial(regressor, method, data, encoder, settings, 0, device, init=start)
             models = {"none": _fit(student(), held, labelled) if len(labelled) else general}
             prediction = models["none"].predict_dist(unlabelled)
-            for name, kept in _selections(models["none"], prediction).items():
+            for name, kept in _selections(confident_rows(models["none"], prediction, "extremes")).items():
                 models[name], chosen[f"{setup}.{name}"] = (
                     _fit(student(), held, labelled, unlabelled.assign(score=prediction.mean)[kept]),
                     int(kept.sum()),
@@ -114,28 +118,25 @@ def self_training(
             }
     return tables, chosen
 
-# %% ../../nbs/api/study/pools.ipynb #6ad7601e
+# %% ../../nbs/api/study/pools.ipynb #e64f001c
 def translation_pool(
     method: str, data: str, encoder: str, settings: dict[str, Any], rows: int, device: str | None
 ) -> Result:
     """Predictions without dropout, by `<variant>.<split>`."""
     splits = splits_of(data, rows)
     labelled, pool = (splits["train"].iloc[part] for part in split(np.arange(len(splits["train"])), [3 / 7]))
-    teacher = _fit(regressor(method, data, encoder, settings, 0, device), splits["dev"], labelled)
-    pseudo = pool.assign(score=(prediction := teacher.predict_dist(texts_of(pool))).mean)
-    selections, tables = _selections(teacher, prediction), dict[str, pd.DataFrame]()
+    point = partial(regressor, method.removesuffix("-mc"), data, encoder, settings, 0, device)
+    teacher = _fit(point(), splits["dev"], labelled)
+    prediction = _predict_as(teacher, "mc", texts_of(pool))
+    pseudo, tables = pool.assign(score=prediction.mean), dict[str, pd.DataFrame]()
+    selections = _selections(prediction.doubt < np.median(prediction.doubt))
     variants = {"none": [], **{name: [pseudo[kept]] for name, kept in selections.items()}}
     variants |= {
         f"{name}-active": [pseudo[selections[name]], pool[~selections[name]]]
         for name in ("confident", "random")
     } | {"gold": [pool]}
     for name, added in variants.items():
-        student = _fit(
-            regressor(method.removesuffix("-mc"), data, encoder, settings, 0, device),
-            splits["dev"],
-            labelled,
-            *added,
-        )
+        student = _fit(point(), splits["dev"], labelled, *added) if added else teacher
         tables |= {
             f"{name}.{part}": as_table(student.predict_dist(texts_of(splits[part])))
             for part in ("dev", "test")
