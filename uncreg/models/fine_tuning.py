@@ -27,7 +27,7 @@ from ..training.dropout import seeded
 from ..training.loop import Plan, train, trainable
 from ..training.losses import cross_entropy, gaussian_loss, squared_error
 
-# %% ../../nbs/api/models/fine_tuning.ipynb #50c5caa9
+# %% ../../nbs/api/models/fine_tuning.ipynb #87d89cd7
 def _start(job: Job, architecture: Architecture) -> Trained | None:
     """The network of `job.init` that is most like this one."""
     if job.init is None:
@@ -144,9 +144,8 @@ def _usual_rate(encoder: EncoderId, architecture: Architecture) -> float:
     if architecture.static:
         return 1e-3
     config = open_pretrained(encoder, AutoConfig.from_pretrained)
-    cut = config.num_hidden_layers / (
-        architecture.layers or config.num_hidden_layers
-    )  # fewer layers bear more
+    # A narrower or shallower encoder takes a higher rate.
+    cut = config.num_hidden_layers / architecture.layers if architecture.layers else 1
     return float(3e-5 * (768 / config.hidden_size) ** 1.58 * cut ** (2 / 3))
 
 

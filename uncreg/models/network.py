@@ -26,7 +26,7 @@ from ..encoders.hub import EncoderId, open_pretrained
 from ..encoders.static import WordVectors
 from ..heads.neural import HEADS, ChoiceHead, make_bayesian
 
-# %% ../../nbs/api/models/network.ipynb #bbca671d
+# %% ../../nbs/api/models/network.ipynb #add36e10
 @stored("architecture")
 @dataclass(frozen=True)
 class Architecture:
@@ -58,11 +58,12 @@ def _transformer(encoder: EncoderId, architecture: Architecture) -> Any:
     from transformers import AutoConfig, AutoModel
 
     config = open_pretrained(encoder, AutoConfig.from_pretrained)
-    if architecture.layers > config.num_hidden_layers:
+    if architecture.layers and architecture.layers > config.num_hidden_layers:
         raise UncregError(
             f"The setting layers is {architecture.layers}, but {encoder.name} has only {config.num_hidden_layers}."
         )
-    config.num_hidden_layers = architecture.layers or config.num_hidden_layers
+    if architecture.layers:
+        config.num_hidden_layers = architecture.layers
     model = open_pretrained(encoder, AutoModel.from_pretrained, config=config, dtype=torch.float32)
     model = model.get_encoder() if model.config.is_encoder_decoder else model
     if getattr(model, "pooler", None) is not None:
