@@ -6,14 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import papermill
 import pytest
-from conftest import needs_data, read, reviews, run
+from conftest import TINY, needs_data, read, reviews, run
 
+from uncreg import TextRegressor
 from uncreg.study.experiments import EXPERIMENTS
 from uncreg.study.profiles import checkout
 from uncreg.study.store import Run, Store
-from uncreg.study.systems import is_supplied
+from uncreg.study.systems import dev_outputs, is_supplied
 
 ROOT = checkout()
 UNCREG = Path(sys.executable).with_name("uncreg")
@@ -105,6 +107,17 @@ def test_a_stored_run_of_the_first_format_opens():
             len(store.table(stored, name)) for name in record["tables"]
         )
     assert records
+
+
+def test_reused_dev_outputs_stay_in_order_around_a_row_that_fitting_left_out():
+    train, dev = reviews(40), reviews(12, seed=1)
+    dev.loc[3] = train.loc[0]
+    model = TextRegressor("mlp", TINY, settings={"epochs": 1})
+    with pytest.warns(UserWarning) as caught:
+        model.fit(train.review, train.stars, dev=(dev.review, dev.stars))
+    assert any("Left out 1 dev row" in str(each.message) for each in caught)
+    rows = model.inputs_.read(dev.review)
+    assert np.allclose(dev_outputs(model, rows).means, model.outputs(rows).means, atol=1e-5)
 
 
 def test_the_paper_profile_prints_its_plan_and_runs_nothing():

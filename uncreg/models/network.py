@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Architecture', 'Network', 'Trained']
 
-# %% ../../nbs/api/models/network.ipynb #6ced41bd
+# %% ../../nbs/api/models/network.ipynb #2eec0bf7
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -20,13 +20,13 @@ from ..core.arrays import Array
 from ..core.errors import UncregError
 from ..core.storage import stored
 from ..data.rows import Rows
-from ..encoders.batches import Tokens, by_length, join_notes, tokenize
+from ..encoders.batches import Tokens, by_length, notes_by_row, tokenize
 from ..encoders.devices import mixed_precision, pick_device
 from ..encoders.hub import EncoderId, open_pretrained
 from ..encoders.static import WordVectors
 from ..heads.neural import HEADS, ChoiceHead, make_bayesian
 
-# %% ../../nbs/api/models/network.ipynb #add36e10
+# %% ../../nbs/api/models/network.ipynb #a559dd13
 @stored("architecture")
 @dataclass(frozen=True)
 class Architecture:
@@ -58,11 +58,11 @@ def _transformer(encoder: EncoderId, architecture: Architecture) -> Any:
     from transformers import AutoConfig, AutoModel
 
     config = open_pretrained(encoder, AutoConfig.from_pretrained)
-    if architecture.layers and architecture.layers > config.num_hidden_layers:
-        raise UncregError(
-            f"The setting layers is {architecture.layers}, but {encoder.name} has only {config.num_hidden_layers}."
-        )
     if architecture.layers:
+        if architecture.layers > config.num_hidden_layers:
+            raise UncregError(
+                f"The setting layers is {architecture.layers}, but {encoder.name} has only {config.num_hidden_layers}."
+            )
         config.num_hidden_layers = architecture.layers
     model = open_pretrained(encoder, AutoModel.from_pretrained, config=config, dtype=torch.float32)
     model = model.get_encoder() if model.config.is_encoder_decoder else model
@@ -125,8 +125,8 @@ class Network(nn.Module):
         texts = rows.as_pairs().texts.T
         columns = [texts.ravel().tolist()] if self.architecture.separate else texts.tolist()
         tokens = tokenize(self.tokenizer, columns, self.window)
-        notes = [join_notes(*row) for row in np.array(tokens.notes, dtype=object).reshape(-1, len(rows)).T]
-        return tokens, tokens.lengths.reshape(-1, len(rows)).max(0), np.array(notes, dtype=object)
+        notes = notes_by_row(np.array(tokens.notes, dtype=object).reshape(-1, len(rows)))
+        return tokens, tokens.lengths.reshape(-1, len(rows)).max(0), notes
 
     def states(self, tokens: Tokens, rows: Array) -> tuple[Tensor, Tensor]:
         """The encoder's last states for these rows, and their mask: what a head takes."""

@@ -109,13 +109,13 @@ def fit_quick(job: Job) -> Fitted:
     details = {"head": head.name, "prior_strength": head.posterior.strength}
     return Fitted(system, train[~pseudo], outputs[~pseudo], job.dev, details=details)
 
-# %% ../../nbs/api/models/quick.ipynb #49130295
+# %% ../../nbs/api/models/quick.ipynb #4051611a
 def _by_row(pairs: Outputs, choices: int) -> Outputs:
-    from uncreg.encoders.batches import join_notes
+    from uncreg.encoders.batches import notes_by_row
 
-    notes = [join_notes(*row) for row in cast(Array, pairs.notes).reshape(choices, -1).T]
+    notes = notes_by_row(cast(Array, pairs.notes).reshape(choices, -1))
     novelty = None if pairs.novelty is None else pairs.novelty.reshape(choices, -1).mean(0)
-    return Outputs(pairs.means.reshape(choices, -1).T, novelty=novelty, notes=np.array(notes, dtype=object))
+    return Outputs(pairs.means.reshape(choices, -1).T, novelty=novelty, notes=notes)
 
 
 @stored("quick-choices")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Member', 'Blend', 'Tuned', 'fit_tuned']
 
-# %% ../../nbs/api/models/tuned.ipynb #b7c4eaf0
+# %% ../../nbs/api/models/tuned.ipynb #4ef7e283
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -21,7 +21,7 @@ from ..core.storage import stored
 from ..data.examples import Examples
 from ..data.rows import Rows
 from ..data.splits import find_groups, folds, split
-from ..encoders.batches import join_notes
+from ..encoders.batches import notes_by_row
 from ..encoders.features import Features
 from ..heads.bases import Basis, Scaling
 from ..heads.closed_form import fit_head
@@ -71,7 +71,7 @@ class Member:
             notes=np.array(features.notes, dtype=object),
         )
 
-# %% ../../nbs/api/models/tuned.ipynb #56218731
+# %% ../../nbs/api/models/tuned.ipynb #4a15c31a
 @stored("blend")
 @dataclass(frozen=True)
 class Blend:
@@ -116,10 +116,7 @@ class Blend:
     def __call__(self, parts: list[Outputs]) -> Outputs:
         """The first part is the quick head's, which also gives the novelty and the raters' spread."""
         means = np.array([part.means for part in parts])
-        notes = np.array(
-            [join_notes(*row) for row in zip(*(cast(Array, part.notes) for part in parts), strict=True)],
-            dtype=object,
-        )
+        notes = notes_by_row(part.notes for part in parts)
         blended = replace(parts[0], means=self.means(means), notes=notes)
         if means.shape[2] > 1:
             return replace(blended, std=None, epistemic_share=None)

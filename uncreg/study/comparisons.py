@@ -19,7 +19,7 @@ from .book import NOT_RUN, Study
 from .measures import figure, resampled, with_interval
 from .systems import encoder_of, is_supplied, part_of, system_runs
 
-# %% ../../nbs/api/study/comparisons.ipynb #03b41085
+# %% ../../nbs/api/study/comparisons.ipynb #968fe128
 # The paper names a system differently from table to table; these patterns find it in each.
 PAPER_NAMES = {
     "cosine": "Cosine",
@@ -89,6 +89,12 @@ class Comparison:
         r, nlpd = self.papers_best().values()
         return above(self.value("r", method), r) and above(nlpd, self.value("NLPD", method))
 
+    def label(self, method: str) -> str:
+        """The system's name, and whether it fell back on quick."""
+        records = [record for run in self.runs(method) if (record := self.study.store.record(run))]
+        fell = sum("fell_back" in record["chosen"] for record in records)
+        return f"{method} (chose quick in {fell} of {len(records)})" if fell else method
+
     def rows(
         self, methods: Iterable[str], table: int = 0, measures: Iterable[str] = ("r", "CAL", "NLPD", "SHP")
     ) -> list[dict[str, str]]:
@@ -100,7 +106,7 @@ class Comparison:
                 continue
             row = {
                 "test set": self.name,
-                "system": method,
+                "system": self.label(method),
                 "encoder": encoder_of(runs[0]) if runs else "",
                 "seeds": str(len(self.tables(method))),
             }

@@ -118,7 +118,7 @@ def self_training(
             }
     return tables, chosen
 
-# %% ../../nbs/api/study/pools.ipynb #e64f001c
+# %% ../../nbs/api/study/pools.ipynb #d1d7692b
 def translation_pool(
     method: str, data: str, encoder: str, settings: dict[str, Any], rows: int, device: str | None
 ) -> Result:
@@ -127,7 +127,7 @@ def translation_pool(
     labelled, pool = (splits["train"].iloc[part] for part in split(np.arange(len(splits["train"])), [3 / 7]))
     point = partial(regressor, method.removesuffix("-mc"), data, encoder, settings, 0, device)
     teacher = _fit(point(), splits["dev"], labelled)
-    prediction = _predict_as(teacher, "mc", texts_of(pool))
+    prediction = _predict_as(teacher, method.rpartition("-")[2], texts_of(pool))
     pseudo, tables = pool.assign(score=prediction.mean), dict[str, pd.DataFrame]()
     selections = _selections(prediction.doubt < np.median(prediction.doubt))
     variants = {"none": [], **{name: [pseudo[kept]] for name, kept in selections.items()}}

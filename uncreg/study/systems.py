@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['PIPELINES', 'END_TO_END', 'splits_of', 'part_of', 'is_supplied', 'evaluations', 'as_table', 'regressor', 'fitted_on',
-           'fit_and_predict', 'encoder_cost', 'encoder_of', 'system_runs']
+           'dev_outputs', 'fit_and_predict', 'encoder_cost', 'encoder_of', 'sentence_encoder', 'system_runs']
 
-# %% ../../nbs/api/study/systems.ipynb #77b2dbd6
+# %% ../../nbs/api/study/systems.ipynb #72666015
 from functools import cache
 from typing import Any, cast
 
@@ -16,7 +16,9 @@ import pandas as pd
 from ..data.downloads import data_folder
 from ..data.readers import texts_of
 from ..data.registry import DATASETS, load_dataset
+from ..data.rows import Rows
 from ..models.regressor import TextRegressor
+from ..models.systems import Outputs
 from ..predictions.scores import Prediction
 from .profiles import Profile, encoder_label, encoder_place
 from .store import Result, Run
@@ -62,7 +64,7 @@ _SETS = {
 def evaluations(data: str) -> tuple[str, ...]:
     return tuple(name for name in _SETS[data][2] if is_supplied(name.split(".")[0]))
 
-# %% ../../nbs/api/study/systems.ipynb #60b196fa
+# %% ../../nbs/api/study/systems.ipynb #419f3f3f
 def as_table(prediction: Prediction) -> pd.DataFrame:
     """What is stored of a prediction. The bounds are at 90%, and only there when they are not the Gaussian's."""
     frame = prediction.to_frame().rename(columns=lambda name: name.removeprefix("pred_"))
@@ -100,6 +102,16 @@ def fitted_on(data: str, model: TextRegressor, rows: int, dev: bool = True) -> T
     )
 
 
+def dev_outputs(model: TextRegressor, dev: Rows) -> Outputs:
+    """Sampling is slow, so only the rows that fitting left out are predicted anew."""
+    held, known = model.leave_out_
+    places = {tuple(texts): place for place, texts in enumerate(held.rows.texts)}
+    found = np.array([places.get(tuple(texts), -1) for texts in dev.texts])
+    new = np.flatnonzero(found < 0)
+    found[new] = len(held) + np.arange(len(new))
+    return Outputs.joined([known, model.outputs(dev[new])])[found]
+
+
 def fit_and_predict(
     method: str,
     data: str,
@@ -119,17 +131,22 @@ def fit_and_predict(
             parts = system.parts(inputs, device)
             members = {f"member_{index}": part.means[:, 0] for index, part in enumerate(parts)}
             tables[name] = as_table(model.finish(system.blend(parts))).assign(**members)
+        elif name == f"{data}.dev" and method in END_TO_END and not settings["refit"]:
+            tables[name] = as_table(model.finish(dev_outputs(model, inputs)))
         else:
             tables[name] = as_table(model.finish(model.outputs(inputs)))
     return tables, {name: value for name, value in model.about_.items() if name != "held_out"}
 
-# %% ../../nbs/api/study/systems.ipynb #759f390f
+# %% ../../nbs/api/study/systems.ipynb #dd00a4c2
 PIPELINES = "cosine", "linear", "bayesian-linear", "sparse-gp"
 END_TO_END = "mlp", "conv", "mlp-bbb", "conv-bbb", "mlp-mc", "conv-mc"
 
 
 def encoder_cost(encoder: str, layers: int = 0) -> float:
-    """Rough seconds for a million tokens of one forward pass, on two slow cores without bfloat16."""
+    """Rough seconds for a million tokens of one forward pass, on two slow cores without bfloat16.
+
+    It also decides which systems get several seeds, so that a profile's plan is the same on every machine.
+    """
     shapes = {"fixtures": (2, 0.5), "L-2_H-128": (2, 12.5), "L6": (6, 70), "L12": (12, 70)}
     depth, each = next((shape for mark, shape in shapes.items() if mark in encoder), (12, 280))
     return (layers or depth) * each
@@ -140,16 +157,17 @@ def encoder_of(run: Run) -> str:
     return encoder_label(run.arguments["encoder"], run.arguments["settings"].get("layers", 0))
 
 
+def sentence_encoder(profile: Profile, data: str) -> str:
+    return profile.sentence_encoder if DATASETS[data].english else profile.multilingual_sentence_encoder
+
+
 def _encoder(profile: Profile, method: str, data: str) -> str:
-    if not DATASETS[data].english:
-        return (
-            profile.multilingual_sentence_encoder
-            if method in ("quick", *PIPELINES)
-            else profile.multilingual_encoder
-        )
-    if method in PIPELINES:
+    english = DATASETS[data].english
+    if method in PIPELINES and english:
         return profile.pipeline_encoder
-    return profile.sentence_encoder if method == "quick" else profile.encoder
+    if method in ("quick", *PIPELINES):
+        return sentence_encoder(profile, data)
+    return profile.encoder if english else profile.multilingual_encoder
 
 
 def _settings(profile: Profile, method: str, data: str) -> dict[str, Any]:
@@ -160,23 +178,18 @@ def _settings(profile: Profile, method: str, data: str) -> dict[str, Any]:
     if method in PIPELINES:
         tuning = profile.encoder_epochs * (english and data != "yelp")
         return shared | {"steps": profile.steps, "encoder_epochs": tuning}
-    cut = {"layers": None if english else profile.multilingual_layers or None}
     if method == "tuned":
-        return shared | cut | {"epochs": profile.tuned_epochs or None}
-    return (
-        shared
-        | cut
-        | {
-            "epochs": profile.small_set_epochs
-            if small
-            else profile.epochs
-            if english
-            else profile.multilingual_epochs,
-            "rate": profile.rate or None,
-            "batch_size": profile.batch_size or None,
-            "passes": profile.passes if "-" in method else None,
+        own: dict[str, Any] = {"epochs": profile.tuned_epochs}
+    else:
+        usual = profile.epochs if english else profile.multilingual_epochs
+        own = {
+            "epochs": profile.small_set_epochs if small else usual,
+            "rate": profile.rate,
+            "batch_size": profile.batch_size,
+            "passes": profile.passes * ("-" in method),
         }
-    )
+    own["layers"] = 0 if english else profile.multilingual_layers
+    return shared | {name: value for name, value in own.items() if value}
 
 
 def _work(method: str, settings: dict[str, Any]) -> tuple[float, float]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['USE_SETS', 'STRATEGIES', 'RATED_SETS', 'labelling', 'wrong_labels', 'rated_splits', 'disagreement', 'use_run']
 
-# %% ../../nbs/api/study/uses.ipynb #9916b88b
+# %% ../../nbs/api/study/uses.ipynb #1ae280ea
 import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score
@@ -20,10 +20,10 @@ from ..heads.bases import candidate_bases
 from ..heads.closed_form import fit_head
 from ..selection.batch import choose_batch
 from ..selection.suspects import suspicion
-from .coverage import pooled, sentence_encoder
+from .coverage import pooled
 from .profiles import Profile, encoder_place
 from .store import Result, Run
-from .systems import as_table, part_of, regressor, splits_of
+from .systems import as_table, part_of, regressor, sentence_encoder, splits_of
 from ..workflows.learning import near_duplicates
 
 # %% ../../nbs/api/study/uses.ipynb #9fb4c688

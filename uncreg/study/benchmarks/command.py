@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BENCHMARKS', 'run_benchmarks']
 
-# %% ../../../nbs/api/study/benchmarks/command.ipynb #1c25ddd6
+# %% ../../../nbs/api/study/benchmarks/command.ipynb #c33eb771
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
@@ -18,10 +18,10 @@ from .memory import memory
 from .scale import cluster, overhead, scale
 from .speed import speed
 from ..book import write_table_files
-from ..profiles import Profile
+from ..profiles import Profile, encoder_label
 from ..store import hardware
 
-# %% ../../../nbs/api/study/benchmarks/command.ipynb #2fa76cd2
+# %% ../../../nbs/api/study/benchmarks/command.ipynb #85204224
 BENCHMARKS = {"scale": scale, "overhead": overhead, "cluster": cluster, "speed": speed, "memory": memory}
 
 
@@ -42,5 +42,5 @@ def run_benchmarks(
             warnings.catch_warnings(action="ignore"),
         ):
             table, about = BENCHMARKS[name](profile, Path(folder))
-        caption = f"{about} Encoder: {profile.sentence_encoder.split('/')[-1]}. Hardware: {hardware()}. Command: `uncreg benchmark {name}{flag}`."
+        caption = f"{about} Encoder: {encoder_label(profile.sentence_encoder)}. Hardware: {hardware()}. Command: `uncreg benchmark {name}{flag}`."
         yield write_table_files(profile.folder / "benchmarks" / name, table, caption).text

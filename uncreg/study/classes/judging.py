@@ -23,7 +23,7 @@ from .runs import Recipe, class_runs, class_split
 from ..measures import resample_weights, with_interval
 from ..systems import is_supplied
 
-# %% ../../../nbs/api/study/classes/judging.ipynb #c3144830
+# %% ../../../nbs/api/study/classes/judging.ipynb #f90e3ffb
 def resampled_ece(confidence: Array, right: Array) -> Array:
     bins = np.eye(10)[confidence_bins(confidence)]
     return np.asarray(
@@ -51,8 +51,9 @@ class Judged:
     target: str
 
     def __post_init__(self) -> None:
-        # Many cells of a table read the same logits and the same maps.
+        # Many cells of a table read the same logits, maps and predictions.
         self.stored, self.maps = cache(self._stored), cache(self._maps)
+        self.predictions = cache(self._predictions)
 
     def _stored(self, split: str) -> list[tuple[pd.DataFrame, Array]]:
         """Each seed's logits, and (rows, classes) marks of the truth."""
@@ -70,7 +71,7 @@ class Judged:
             for logits, truth in self.stored(f"{data or self.data}.dev")
         ]
 
-    def predictions(self, method: str = "none", split: str = "") -> list[tuple[ClassPrediction, Array]]:
+    def _predictions(self, method: str = "none", split: str = "") -> list[tuple[ClassPrediction, Array]]:
         """Each seed's prediction, and which of its rows are right."""
         found = []
         for scaled, (logits, truth) in zip(
