@@ -36,11 +36,8 @@ def _grid(profile: Profile, methods: Iterable[str], sets: Iterable[str], **optio
 
 def full_size(profile: Profile) -> dict[str, Any]:
     """The paper's usual best setting, at its own size. A profile that cuts the data keeps its own."""
-    return (
-        {}
-        if profile.rows
-        else {"encoder": BERT, "epochs": 3, "rate": "2e-5", "batch_size": "16", "passes": 30}
-    )
+    published = {"encoder": BERT, "epochs": 3, "rate": "2e-5", "batch_size": "16", "home_only": True}
+    return {} if profile.rows else published
 
 
 def base_size(profile: Profile) -> dict[str, dict[str, Any]]:
@@ -50,7 +47,7 @@ def base_size(profile: Profile) -> dict[str, dict[str, Any]]:
     }
     encoders |= dict.fromkeys(TRANSLATION, "FacebookAI/xlm-roberta-base")
     return {
-        data: {} if profile.rows else {"encoder": encoder, "layers": None}
+        data: {} if profile.rows else {"encoder": encoder, "layers": None, "home_only": True}
         for data, encoder in encoders.items()
     }
 

@@ -61,8 +61,9 @@ _SETS = {
 }
 
 
-def evaluations(data: str) -> tuple[str, ...]:
-    return tuple(name for name in _SETS[data][2] if is_supplied(name.split(".")[0]))
+def evaluations(data: str, home_only: bool = False) -> tuple[str, ...]:
+    names = (name for name in _SETS[data][2] if not home_only or name.startswith(f"{data}."))
+    return tuple(name for name in names if is_supplied(name.split(".")[0]))
 
 # %% ../../nbs/api/study/systems.ipynb #419f3f3f
 def as_table(prediction: Prediction) -> pd.DataFrame:
@@ -121,9 +122,10 @@ def fit_and_predict(
     rows: int,
     dev: bool,
     device: str | None,
+    home_only: bool = False,
 ) -> Result:
     model, tables = fitted_on(data, regressor(method, data, encoder, settings, seed, device), rows, dev), {}
-    for name in evaluations(data):
+    for name in evaluations(data, home_only):
         inputs = model.inputs_.read(texts_of(part_of(name, rows)))
         if (system := cast(Any, model.system_)) and hasattr(
             system, "blend"
@@ -211,6 +213,7 @@ def system_runs(
     encoder: str | None = None,
     dev: bool = True,
     seeds: int | None = None,
+    home_only: bool = False,
     **overrides: Any,
 ) -> list[Run]:
     """A system's runs on a set: one, or several seeds when it is cheap. None where it does not apply."""
@@ -232,14 +235,14 @@ def system_runs(
         "settings": settings,
         "rows": profile.rows,
         "dev": dev,
-    }
+    } | ({"home_only": True} if home_only else {})  # a new argument would rename every stored run
     family = f"{data} {encoder} {'frozen' if method in ('quick', *PIPELINES) else method.removesuffix('-mc')}"
     return [
         Run(
             "systems.fit_and_predict",
             arguments | {"seed": seed},
             seconds,
-            evaluations(data),
+            evaluations(data, home_only),
             f"{family} {seed}",
         )
         for seed in range(seeds or (profile.seeds if cheap else 1))
