@@ -1172,6 +1172,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'uncreg.study.pools.translation_pool': ( 'api/study/pools.html#translation_pool',
                                                                              'uncreg/study/pools.py')},
             'uncreg.study.profiles': { 'uncreg.study.profiles.Profile': ('api/study/profiles.html#profile', 'uncreg/study/profiles.py'),
+                                       'uncreg.study.profiles.Profile.class_grid': ( 'api/study/profiles.html#profile.class_grid',
+                                                                                     'uncreg/study/profiles.py'),
                                        'uncreg.study.profiles.Profile.folder': ( 'api/study/profiles.html#profile.folder',
                                                                                  'uncreg/study/profiles.py'),
                                        'uncreg.study.profiles.checkout': ('api/study/profiles.html#checkout', 'uncreg/study/profiles.py'),

@@ -58,10 +58,16 @@ class Profile:
     sense_epochs: int
     sense_instances: int
     class_encoders: str
-    class_epochs: int
+    class_epochs: str
     word_vectors: str
     baseline_epochs: int
     whole_class_sets: int
+
+    @property
+    def class_grid(self) -> dict[str, int]:
+        """Each encoder for classification, and its epochs."""
+        names, epochs = self.class_encoders.split(","), self.class_epochs.split(",")
+        return {name.strip(): int(count) for name, count in zip(names, epochs, strict=True)}
 
     @property
     def folder(self) -> Path:
@@ -103,7 +109,12 @@ def read_profile(name: str, path: Path | None = None) -> Profile:
             )
         given[key] = int(given[key]) if kind is int else given[key]
     Settings.of({key: given[key] or None for key in ("rate", "batch_size", "window", "passes")})
-    return Profile(name, **given)
+    with suppress(ValueError):
+        if min((profile := Profile(name, **given)).class_grid.values()) > 0:
+            return profile
+    raise UncregError(
+        f"{path.name}, [{name}]: class_epochs must have a whole number from 1 for each of class_encoders."
+    )
 
 
 def encoder_label(name: str, layers: int = 0) -> str:

@@ -206,24 +206,19 @@ def baselines(profile: Profile) -> list[Recipe]:
 
 def transformers(profile: Profile, data: str, smoothing: float = 0) -> list[Recipe]:
     """The profile's encoders. If they are stand-ins, the published two also get one plain epoch on SNLI."""
-    grid = [name.strip() for name in profile.class_encoders.split(",")]
+    grid = profile.class_grid
     full_size = [
         name
         for name in PUBLISHED_SETTINGS
         if name not in grid and data.startswith("snli") and not smoothing and not profile.rows
     ]
-    return [
-        Recipe("first-token", name, profile.class_epochs if name in grid else 1, smoothing)
-        for name in grid + full_size
-    ]
+    return [Recipe("first-token", name, grid.get(name, 1), smoothing) for name in (*grid, *full_size)]
 
 
 def ours(profile: Profile) -> list[Recipe]:
     """On the first of the profile's encoders."""
-    return [
-        Recipe(method, profile.class_encoders.split(",")[0].strip(), profile.class_epochs)
-        for method in ("logistic", "quick", "tuned")
-    ]
+    encoder, epochs = next(iter(profile.class_grid.items()))
+    return [Recipe(method, encoder, epochs) for method in ("logistic", "quick", "tuned")]
 
 
 def class_runs(profile: Profile, recipe: Recipe, data: str, function: str = "classify") -> list[Run]:
