@@ -46,10 +46,11 @@ def base_size(profile: Profile) -> dict[str, dict[str, Any]]:
         "yelp": "FacebookAI/roberta-base"
     }
     encoders |= dict.fromkeys(TRANSLATION, "FacebookAI/xlm-roberta-base")
-    return {
-        data: {} if profile.rows else {"encoder": encoder, "layers": None, "home_only": True}
-        for data, encoder in encoders.items()
+    sizes: dict[str, dict[str, Any]] = {
+        data: {"encoder": encoder, "layers": None, "home_only": True} for data, encoder in encoders.items()
     }
+    sizes["yelp"]["window"] = 256  # the paper's length for reviews, of which half are longer than 128 tokens
+    return {data: {} if profile.rows else size for data, size in sizes.items()}
 
 
 def pass_counts(profile: Profile) -> tuple[int, ...]:
