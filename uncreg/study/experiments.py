@@ -49,7 +49,8 @@ def base_size(profile: Profile) -> dict[str, dict[str, Any]]:
     sizes: dict[str, dict[str, Any]] = {
         data: {"encoder": encoder, "layers": None, "home_only": True} for data, encoder in encoders.items()
     }
-    sizes["yelp"]["window"] = 256  # the paper's length for reviews, of which half are longer than 128 tokens
+    # Half the reviews are longer than 128 tokens. Reading the paper's 256 is paid for with half the epochs.
+    sizes["yelp"] |= {"window": 256, "epochs": 2}
     return {data: {} if profile.rows else size for data, size in sizes.items()}
 
 
