@@ -40,22 +40,21 @@ class EndToEnd:
         """The outputs of each pass."""
         network = self.trained.network(device)
 
-        def draw(tokens: Tokens, batch: Array) -> torch.Tensor:
-            if self.inference == "mc":
-                with stochastic(network, network.device):
-                    return torch.stack(
-                        [network.head(*network.states(tokens, batch)) for _ in range(self.passes)], 1
-                    )
+        def draw_weights(tokens: Tokens, batch: Array) -> torch.Tensor:
             states, mask = network.states(tokens, batch)
             # The draws differ by less than bfloat16 can show.
             with sampling_weights(network.head), torch.autocast(network.device.type, enabled=False):
                 return torch.stack([network.head(states.float(), mask) for _ in range(self.passes)], 1)
 
         with seeded(self.seed, network.device):
-            values, notes = network.over(rows, draw)
+            if self.inference == "mc":
+                with stochastic(network, network.device):
+                    values, notes = network.over(rows, copies=self.passes)
+            else:
+                values, notes = network.over(rows, draw_weights)
         return [
             Outputs(self.trained.offset + self.trained.unit * sample, notes=notes)
-            for sample in values.swapaxes(0, 1)
+            for sample in values.reshape(len(rows), self.passes, -1).swapaxes(0, 1)
         ]
 
     def outputs(self, rows: Rows, device: str | None) -> Outputs:

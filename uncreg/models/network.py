@@ -137,15 +137,16 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def over(
-        self, rows: Rows, compute: Callable[[Tokens, Array], Tensor] | None = None
+        self, rows: Rows, compute: Callable[[Tokens, Array], Tensor] | None = None, copies: int = 1
     ) -> tuple[Array, Array]:
-        """What `compute` gives for each row, by default the head's outputs; and the rows' notes."""
+        """What `compute` gives for each row, by default the head's outputs; and the rows' notes.
+        With `copies`, each row has that many results, one after another."""
         tokens, lengths, notes = self.read(rows)
-        batches = list(by_length(lengths, self.device))
+        batches = list(by_length(lengths.repeat(copies), self.device))
         with mixed_precision(self.device):
             parts = [
-                compute(tokens, batch) if compute else self.head(*self.states(tokens, batch))
-                for batch in batches
+                compute(tokens, chosen) if compute else self.head(*self.states(tokens, chosen))
+                for chosen in (batch // copies for batch in batches)
             ]
         return torch.cat(parts).float().cpu().numpy()[np.argsort(np.concatenate(batches))].astype(
             float
