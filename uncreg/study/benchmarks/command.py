@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ...core.cache import cache_folder
 from ...core.errors import UncregError, suggestion
+from ...encoders.devices import pick_device, precision_of
 from .memory import memory
 from .scale import cluster, overhead, scale
 from .speed import speed
@@ -43,4 +44,6 @@ def run_benchmarks(
         ):
             table, about = BENCHMARKS[name](profile, Path(folder))
         caption = f"{about} Encoder: {encoder_label(profile.sentence_encoder)}. Hardware: {hardware()}. Command: `uncreg benchmark {name}{flag}`."
-        yield write_table_files(profile.folder / "benchmarks" / name, table, caption).text
+        # The ratios of speed depend on the precision, so each has a table of its own.
+        stem = f"{name}-{precision_of(pick_device())}" if name == "speed" else name
+        yield write_table_files(profile.folder / "benchmarks" / stem, table, caption).text
