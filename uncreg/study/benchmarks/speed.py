@@ -103,7 +103,7 @@ def _training_and_sampling(
                 for _ in range(30)
             ]
         )
-    equal, _ = _clock(lambda: [network.over(test) for _ in range(30)])
+    equal, _ = _clock(lambda: network.over(test, copies=30))
     peers = {
         "30 passes of MC dropout as published: fp32, padded to 128 tokens": published,
         "the same with our batches and precision": equal,
