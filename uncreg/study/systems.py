@@ -152,7 +152,13 @@ def encoder_cost(encoder: str, layers: int = 0) -> float:
 
     It also decides which systems get several seeds, so that a profile's plan is the same on every machine.
     """
-    shapes = {"fixtures": (2, 0.5), "L-2_H-128": (2, 12.5), "L6": (6, 70), "L12": (12, 70)}
+    shapes = {
+        "fixtures": (2, 0.5),
+        "L-2_H-128": (2, 12.5),
+        "L6": (6, 70),
+        "L12": (12, 70),
+        "distil": (6, 280),
+    }
     depth, each = next((shape for mark, shape in shapes.items() if mark in encoder), (12, 280))
     return (layers or depth) * each
 
