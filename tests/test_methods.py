@@ -94,6 +94,16 @@ def test_two_pyro_heads_share_nothing(method):
     assert np.allclose(regressor(method).fit(TRAIN.review, TRAIN.stars).predict(TEST.review), before)
 
 
+def test_shorter_vectors_shrink_a_bayesian_head_and_are_saved_with_it(tmp_path):
+    usual, short = (
+        regressor("bayesian-linear", **settings).fit(TRAIN[PAIR], TRAIN.stars)
+        for settings in ({}, {"vector_norm": 0.5})
+    )
+    assert short.predict(TEST[PAIR]).std() < usual.predict(TEST[PAIR]).std() / 2
+    short.save(tmp_path)
+    assert np.array_equal(load(tmp_path).predict(TEST[PAIR]), short.predict(TEST[PAIR]))
+
+
 def test_a_seed_repeats_and_an_ensemble_has_a_spread(monkeypatch):
     monkeypatch.setenv("UNCREG_CACHE_GB", "0")
     first, second = (

@@ -49,6 +49,7 @@ class Pipeline:
     offset: float
     unit: float
     head: Any = None
+    vector_norm: float = 16.0
 
     def _vectors(self, rows: Rows, device: str | None) -> Iterator[tuple[Array, Array]]:
         """For each chunk of rows, the vectors of their texts side by side, and their notes."""
@@ -64,11 +65,11 @@ class Pipeline:
     def features(self, rows: Rows, device: str | None) -> tuple[Array, Array]:
         vectors, notes = map(np.concatenate, zip(*self._vectors(rows, device), strict=True))
         if rows.texts.shape[1] == 1:
-            return 16 * vectors, notes
+            return self.vector_norm * vectors, notes
         u, v = np.hsplit(vectors, 2)
         if self.cosine:
             return (u * v).sum(1, keepdims=True), notes
-        return np.hstack(list(pair_blocks(16 * u, 16 * v).values())), notes
+        return np.hstack(list(pair_blocks(self.vector_norm * u, self.vector_norm * v).values())), notes
 
     def head_outputs(self, features: Array, notes: Array) -> Outputs:
         means, epistemic_variance = self.head.predict(features.astype(float))
@@ -112,7 +113,8 @@ def _fit(head: str, job: Job) -> Fitted:
     job, dev = job.with_dev()
     assert job.encoder is not None
     offset, unit = float(job.train.scores.mean()), float(job.train.scores.std() or 1)
-    system = Pipeline(job.encoder, _fine_tuned(job, dev), head == "cosine", offset, unit)
+    networks, vector_norm = _fine_tuned(job, dev), job.settings.vector_norm
+    system = Pipeline(job.encoder, networks, head == "cosine", offset, unit, vector_norm=vector_norm)
     (x, _), (dev_x, notes) = (system.features(examples.rows, job.device) for examples in (job.train, dev))
     y, dev_y = ((examples.scores - system.offset) / system.unit for examples in (job.train, dev))
     if head == "cosine":

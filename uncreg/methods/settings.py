@@ -164,3 +164,8 @@ class PipelineSettings(Training):
         "gradient steps",
         "The most for bayesian-linear; linear takes a quarter, and sparse-gp a twentieth.",
     )
+    vector_norm: float = setting(
+        16.0,
+        "Euclidean length",
+        "What each text's vector is scaled to. A shorter one tightens a head's prior.",
+    )

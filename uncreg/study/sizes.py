@@ -48,7 +48,9 @@ def paper_size(profile: Profile, method: str, data: str, away: bool = False) -> 
     english = DATASETS[data].english
     window = {"window": 256} if data == "yelp" else {}
     if method in PIPELINES:
-        return {"encoder": SENTENCE_BERT if english else MULTILINGUAL_SENTENCE_BERT} | window
+        # The paper does not rescale its vectors. The default norm is that of the English encoder's.
+        multilingual = {"encoder": MULTILINGUAL_SENTENCE_BERT, "vector_norm": 1}
+        return {"encoder": SENTENCE_BERT} | window if english else multilingual
     encoder = {"encoder": BERT} if english else {"encoder": MULTILINGUAL_BERT, "layers": None}
     if method == "tuned":
         return encoder | window | {"home_only": True}
