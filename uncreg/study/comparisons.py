@@ -28,7 +28,7 @@ from .sizes import paper_size
 from .store import Run
 from .systems import encoder_of, is_supplied, part_of, system_runs
 from .tables import UNLICENSED as UNLICENSED
-from .verdicts import NOT_RUN, Evidence
+from .verdicts import NOT_RUN, PAPERS_SIZE, SMALL, Evidence
 
 # %% ../../nbs/api/study/comparisons.ipynb #0d3e3714
 # The paper names a system differently from table to table; these patterns find it in each.
@@ -212,7 +212,7 @@ def _first_complete(
     sizes: Sequence[Comparison], difference: Callable[[Comparison], Array]
 ) -> Evidence | None:
     for each in sizes:
-        basis = "the paper's size" if each.large else "small encoders" if len(sizes) > 1 else ""
+        basis = PAPERS_SIZE if each.large else SMALL if len(sizes) > 1 else ""
         with suppress(KeyError):
             return Evidence(difference(each), basis)
     return None

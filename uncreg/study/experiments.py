@@ -13,12 +13,14 @@ from typing import Any
 
 from ..core.errors import UncregError, suggestion
 from .classes.runs import baselines, class_runs, class_sets, ours, transformers
+from .controls import control_runs
 from .defaults import coverage_runs, dev_runs, final_runs, tuned_run
 from .estimation import estimation_runs
 from .pools import GENERAL, pool_runs
 from .profiles import Profile, checkout
 from .promises import KINDS, simulation_run
-from .resplits import epoch_runs, resplit_run
+from .queue import distinct
+from .resplits import epoch_runs, random_split_runs, resplit_run
 from .senses.runs import VARIANTS, facts_run, model_run
 from .sizes import IN_DOMAIN, TRANSLATION, paper_size_runs
 from .sizes import full_size as full_size
@@ -129,7 +131,8 @@ EXPERIMENTS = {
     ),
     "translation": Experiment("Wang et al., Table 5", lambda p: _grid(p, TEN, TRANSLATION)),
     "full-size": Experiment(
-        "those tables at the paper's size: is r within 0.03 of the published?", paper_size_runs
+        "those tables at the paper's size: is r within 0.03 of the published?",
+        lambda p: distinct([*paper_size_runs(p), *control_runs(p)]),
     ),
     "ebmsass": Experiment(
         "why our r on EBMSASS is below the paper's",
@@ -139,6 +142,8 @@ EXPERIMENTS = {
             *_grid(p, END_TO_END[2:], ["stsb"]),
             *_grid(p, ["tuned"], ["ebmsass"], **base_size(p)["ebmsass"]),
             *epoch_runs(p),
+            *random_split_runs(p, "mlp"),
+            *random_split_runs(p, "conv"),
         ],
     ),
     "encoders": Experiment(

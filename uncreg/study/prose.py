@@ -15,7 +15,7 @@ from .comparisons import Comparison
 from .layout import Entry, by_set, entries, finished
 from .measures import figure, interval, with_interval
 from .tables import listed
-from .verdicts import NOT_RUN, OURS, Claim
+from .verdicts import NOT_RUN, OURS, SMALL, Claim
 
 # %% ../../nbs/api/study/prose.ipynb #dff0ee4e
 def span(values: Sequence[float], digits: int = 2, percent: bool = False) -> str:
@@ -56,7 +56,7 @@ def papers_score(claims: Iterable[Claim]) -> str:
     cases = [(claim, case) for claim in claims if claim.whose != OURS for case in claim.cases]
     bases = [found.basis for claim, case in cases if (found := claim.cases[case])]
     text = f"We [test the paper's claims](#verdicts) case by case: {tally(claim.verdict(case) for claim, case in cases)}."
-    if small := bases.count("small encoders"):
+    if small := bases.count(SMALL):
         which = "All" if small == len(bases) else f"{small} of the {len(bases)}"
         text += f" {which} rest{'s' * (small == 1 < len(bases))} on encoders that are [far smaller than the paper's](limits.ipynb)."
     return text
