@@ -20,7 +20,7 @@ from .pools import GENERAL, pool_runs
 from .profiles import Profile, checkout
 from .promises import KINDS, simulation_run
 from .queue import distinct
-from .resplits import epoch_runs, random_split_runs, resplit_run
+from .resplits import epoch_runs, head_steps_run, random_split_runs, resplit_run
 from .senses.runs import VARIANTS, facts_run, model_run
 from .sizes import IN_DOMAIN, TRANSLATION, paper_size_runs
 from .sizes import full_size as full_size
@@ -142,6 +142,7 @@ EXPERIMENTS = {
             *_grid(p, END_TO_END[2:], ["stsb"]),
             *_grid(p, ["tuned"], ["ebmsass"], **base_size(p)["ebmsass"]),
             *epoch_runs(p),
+            head_steps_run(p),
             *random_split_runs(p, "mlp"),
             *random_split_runs(p, "conv"),
         ],

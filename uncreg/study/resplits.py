@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['pairs_in_file_order', 'linked_pairs', 'candidate_splits', 'resplit', 'random_split', 'resplit_run',
-           'random_split_runs', 'epoch_options', 'epoch_runs']
+           'random_split_runs', 'epoch_options', 'epoch_runs', 'head_steps', 'head_steps_run']
 
 # %% ../../nbs/api/study/resplits.ipynb #89117d8b
 from collections.abc import Iterator
-from typing import Any
+from itertools import islice
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ from ..models.regressor import TextRegressor
 from .profiles import Profile
 from .sizes import paper_size
 from .store import Result, Run
-from .systems import regressor, system_runs
+from .systems import fitted_on, regressor, splits_of, system_runs
 
 # %% ../../nbs/api/study/resplits.ipynb #f9daddc3
 def pairs_in_file_order(rows: int = 0) -> pd.DataFrame:
@@ -103,12 +104,16 @@ def resplit_run(profile: Profile) -> Run:
     return Run("resplits.resplit", arguments, 4 * repeats)
 
 
+def _at_papers_size(profile: Profile, method: str) -> dict[str, Any]:
+    usual = system_runs(profile, method, "ebmsass", **paper_size(profile, method, "ebmsass"))[0]
+    return {name: usual.arguments[name] for name in ("method", "data", "encoder", "settings", "rows")}
+
+
 def random_split_runs(profile: Profile, method: str) -> list[Run]:
     """The runs of a system at the paper's size on the first ten splits of random pairs."""
-    usual = system_runs(profile, method, "ebmsass", **paper_size(profile, method, "ebmsass"))[0]
-    arguments = {name: usual.arguments[name] for name in ("method", "data", "encoder", "settings", "rows")}
+    arguments, seconds = _at_papers_size(profile, method), 2 if profile.rows else 2000
     return [
-        Run("resplits.random_split", arguments | {"repeat": repeat}, usual.seconds)
+        Run("resplits.random_split", arguments | {"repeat": repeat}, seconds)
         for repeat in range(min(profile.repeats, 10))
     ]
 
@@ -124,3 +129,46 @@ def epoch_runs(profile: Profile) -> list[Run]:
     return [
         run for options in epoch_options(profile) for run in system_runs(profile, "mlp", "ebmsass", **options)
     ]
+
+# %% ../../nbs/api/study/resplits.ipynb #2386c29e
+def head_steps(
+    method: str,
+    data: str,
+    encoder: str,
+    settings: dict[str, Any],
+    steps: list[int],
+    rows: int,
+    device: str | None,
+) -> Result:
+    """The test r and the mean σ of a Bayesian linear head after each number of `steps`."""
+    import pyro
+    import torch
+
+    from uncreg.heads.variational import bayesian_steps
+    from uncreg.training.dropout import seeded
+
+    model = fitted_on(data, regressor(method, data, encoder, settings, 0, device), rows)
+    pipeline, train, test = (
+        cast(Any, model.fitted_.system),
+        splits_of(data, rows)["train"],
+        splits_of(data, rows)["test"],
+    )
+    x, test_x = (
+        pipeline.features(model.fitted_.inputs.read(texts_of(part)), device)[0] for part in (train, test)
+    )
+    y, results = (train.score.to_numpy() - pipeline.offset) / pipeline.unit, []
+    with seeded(0, torch.device("cpu")), pyro.get_param_store().scope():
+        heads = bayesian_steps(torch.tensor(x).float(), torch.tensor(y).float(), model.about_["rate"])
+        for step, head in enumerate(islice(heads, max(steps)), 1):
+            if step in steps:
+                means, variances = head().predict(test_x)
+                std = pipeline.unit * np.sqrt(variances + head().noise)
+                results.append({"steps": step, "r": np.corrcoef(means, test.score)[0, 1], "SHP": std.mean()})
+    return {"steps": pd.DataFrame(results)}, {}
+
+
+def head_steps_run(profile: Profile) -> Run:
+    """The run of `head_steps`, up to five times the profile's steps."""
+    arguments = _at_papers_size(profile, "bayesian-linear")
+    steps = [round(share * profile.steps) for share in (0.15, 0.5, 1, 2.5, 5)]
+    return Run("resplits.head_steps", arguments | {"steps": steps}, 2 if profile.rows else 900)
