@@ -14,6 +14,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
+from sklearn.linear_model import Ridge
 
 from ..core.arrays import Array
 from ..data.splits import split
@@ -140,7 +141,8 @@ def head_steps(
     rows: int,
     device: str | None,
 ) -> Result:
-    """The test r and the mean σ of a Bayesian linear head after each number of `steps`."""
+    """The test r and the mean σ of a Bayesian linear head after each number of `steps`, and the r of
+    the exact solution that those steps approximate."""
     import pyro
     import torch
 
@@ -164,7 +166,8 @@ def head_steps(
                 means, variances = head().predict(test_x)
                 std = pipeline.unit * np.sqrt(variances + head().noise)
                 results.append({"steps": step, "r": np.corrcoef(means, test.score)[0, 1], "SHP": std.mean()})
-    return {"steps": pd.DataFrame(results)}, {}
+    exact = Ridge(alpha=head().noise / 0.2**2).fit(x, y)  # the posterior mean under the head's prior
+    return {"steps": pd.DataFrame(results)}, {"exact_r": np.corrcoef(exact.predict(test_x), test.score)[0, 1]}
 
 
 def head_steps_run(profile: Profile) -> Run:
