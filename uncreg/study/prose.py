@@ -11,8 +11,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ..core.arrays import Array
+from ..core.errors import counted
 from .comparisons import Comparison
-from .layout import Entry, by_set, entries, finished
+from .layout import Entry, entries, finished
 from .measures import figure, interval, with_interval
 from .tables import listed
 from .verdicts import NOT_RUN, OURS, SMALL, Claim
@@ -104,5 +105,5 @@ def what_size_buys(sets: Sequence[Sequence[Comparison]], methods: Sequence[str])
     for large, small in sets:
         if names := [method for each, _, method in both if each is large]:
             gain = with_interval(large.value("r", names) - small.value("r", names))
-            gains.append(f"{gain} for {by_set([(large, name) for name in names], entries([large], methods))}")
-    return f"On average, the larger encoder changes r by {', and by '.join(gains)}." if gains else ""
+            gains.append(f"{gain} over {counted(len(names), 'system')} on {large.title}")
+    return f"On average, the paper's encoder changes r by {listed(gains)}." if gains else ""
