@@ -2197,8 +2197,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                'uncreg/study/controls.py'),
                                        'uncreg.study.controls.long_vectors': ( 'api/study/controls.html#long_vectors',
                                                                                'uncreg/study/controls.py'),
-                                       'uncreg.study.controls.more_seeds': ( 'api/study/controls.html#more_seeds',
-                                                                             'uncreg/study/controls.py'),
                                        'uncreg.study.controls.stand_in': ('api/study/controls.html#stand_in', 'uncreg/study/controls.py')},
             'uncreg.study.coverage': { 'uncreg.study.coverage.coverage': ('api/study/coverage.html#coverage', 'uncreg/study/coverage.py'),
                                        'uncreg.study.coverage.coverage_run': ( 'api/study/coverage.html#coverage_run',
