@@ -19,6 +19,7 @@ from .verdicts import NOT_RUN
 # %% ../../nbs/api/study/tables.ipynb #1f3bfd76
 UNLICENSED = "needs the licensed files"
 _INTERVAL = r" \([^()]*\d%? to [^()]*\d%?\)"
+_FIGURE = r"(\*\*)?[-+]?\d"
 _NO_BREAK = "\N{NO-BREAK SPACE}"
 
 
@@ -53,14 +54,15 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 # %% ../../nbs/api/study/tables.ipynb #26c0d6e4
 def _without_missing(view: pd.DataFrame, within: Sequence[str]) -> tuple[pd.DataFrame, str]:
-    """The rows that have a result, and a footnote that names the others by their cells before the first gap."""
+    """The view less the rows that have a gap and no figure, and a footnote that names those by their first cells."""
     gaps, sentences = view.isin([NOT_RUN, UNLICENSED]), []
-    ours = [column for column in view if gaps[column].any()]
-    empty = gaps[ours].all(axis=1) & bool(ours)
+    figures = view.drop(columns=list(within)).map(lambda cell: bool(re.match(_FIGURE, cell)))
+    empty = gaps.any(axis=1) & ~figures.any(axis=1)
     for reason, opening in (NOT_RUN, "Not run"), (UNLICENSED, "Left out for want of licensed files"):
         rows = view[empty & (view == reason).any(axis=1)]
         if len(rows):
-            before = list(view.columns[: min(list(view).index(ours[0]), len(within) + 1)])
+            first_gap = int(gaps.any().argmax())
+            before = list(view.columns[: min(first_gap, len(within) + 1)])
             names = rows[before[: max(len(within), 1)] if reason == UNLICENSED else before]
             sentences.append(f"{opening}: {'; '.join(dict.fromkeys(names.agg(', '.join, axis=1)))}.")
     if gaps[~empty].any(axis=None):
