@@ -111,11 +111,11 @@ def _at_papers_size(profile: Profile, method: str) -> dict[str, Any]:
 
 
 def random_split_runs(profile: Profile, method: str) -> list[Run]:
-    """The runs of a system at the paper's size on the first ten splits of random pairs."""
+    """The runs of a system at the paper's size on ten splits of random pairs. Repeat 0 is the study's own split."""
     arguments, seconds = _at_papers_size(profile, method), 2 if profile.rows else 2000
     return [
         Run("resplits.random_split", arguments | {"repeat": repeat}, seconds)
-        for repeat in range(min(profile.repeats, 10))
+        for repeat in range(1, min(profile.repeats, 11))
     ]
 
 
