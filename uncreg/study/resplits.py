@@ -95,7 +95,7 @@ def random_split(
 # %% ../../nbs/api/study/resplits.ipynb #4469b29f
 def resplit_run(profile: Profile) -> Run:
     """The run of `resplit` on the profile's sentence encoder."""
-    repeats = profile.repeats if profile.rows else 5 * profile.repeats
+    repeats = profile.repeats + 1 if profile.rows else 5 * profile.repeats
     arguments = {
         "method": "quick",
         "encoder": profile.sentence_encoder,
