@@ -11,6 +11,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 # %% ../../nbs/api/core/progress.ipynb #1cd4d1b6
 _shown = ContextVar("shown", default=False)
@@ -32,22 +37,27 @@ def _logger(title: str, total: int) -> Callable[[int], None]:
     return advance
 
 
+@cache
+def _console() -> "Console":
+    """Bars on one console stack, where those on two would overwrite each other."""
+    from rich.console import Console
+
+    return Console(stderr=True)
+
+
 @contextmanager
-def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances a bar of `total` steps."""
-    if _shown.get():
+def progress(title: str, total: int, *, slow: bool = False) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances a bar of `total` steps. A `slow` one shows inside another too."""
+    if _shown.get() and not slow:
         yield lambda steps: None
         return
     token = _shown.set(True)
     try:
         if sys.stderr.isatty():
-            from rich.console import Console
             from rich.progress import MofNCompleteColumn, Progress
 
             columns = *Progress.get_default_columns(), MofNCompleteColumn()
-            with Progress(
-                *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-            ) as bar:
+            with Progress(*columns, console=_console(), transient=True, redirect_stdout=False) as bar:
                 task = bar.add_task(title, total=total)
                 yield lambda steps: bar.advance(task, steps)
         else:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from ..core.arrays import Array
+from ..core.progress import progress
 from ..core.storage import stored
 from ..data.rows import Rows
 from ..encoders.batches import Sequences
@@ -62,10 +63,18 @@ class EndToEnd:
             with sampling_weights(network.head), torch.autocast(network.device.type, enabled=False):
                 return torch.stack([network.head(states.float(), mask) for _ in range(self.passes)], 1)
 
+        def draw_masks(tokens: Sequences, batch: Array) -> torch.Tensor:
+            outputs = network.outputs(tokens, batch)
+            advance(len(batch))
+            return outputs
+
         with seeded(self.seed, network.device), network.lock:
             if self.inference == "mc":
-                with stochastic(network, network.device):
-                    values, notes = network.infer(rows, copies=self.passes)
+                with (
+                    stochastic(network, network.device),
+                    progress("Sampling", len(rows) * self.passes, slow=True) as advance,
+                ):
+                    values, notes = network.infer(rows, draw_masks, copies=self.passes)
             else:
                 values, notes = network.infer(rows, draw_weights)
         return [

@@ -13,8 +13,9 @@ from typing import Any
 
 from ..core.errors import UncregError, suggestion
 from .classes.runs import baselines, class_runs, class_sets, ours, transformers
-from .controls import control_runs
+from .controls import control_runs, unknown_tokens_run
 from .defaults import coverage_runs, dev_runs, final_runs, tuned_run
+from .departures import departure_runs
 from .estimation import estimation_runs
 from .pools import GENERAL, pool_runs
 from .profiles import Profile, checkout
@@ -129,7 +130,19 @@ EXPERIMENTS = {
     "out-of-domain": Experiment(
         "Wang et al., Table 4", lambda p: _grid(p, TEN, ["stsb", "yelp"]) + _grid(p, ["mlp"], ["ebmsass"])
     ),
-    "translation": Experiment("Wang et al., Table 5", lambda p: _grid(p, TEN, TRANSLATION)),
+    "translation": Experiment(
+        "Wang et al., Table 5",
+        lambda p: distinct(
+            [
+                *_grid(p, TEN, TRANSLATION),
+                *(
+                    unknown_tokens_run(p, method, large)
+                    for large in (True, False)
+                    for method in ("sparse-gp", "mlp")
+                ),
+            ]
+        ),
+    ),
     "full-size": Experiment(
         "those tables at the paper's size: is r within 0.03 of the published?",
         lambda p: distinct([*paper_size_runs(p), *control_runs(p)]),
@@ -143,6 +156,7 @@ EXPERIMENTS = {
             *_grid(p, ["tuned"], ["ebmsass"], **base_size(p)["ebmsass"]),
             *epoch_runs(p),
             head_steps_run(p),
+            *departure_runs(p).values(),
             *random_split_runs(p, "mlp"),
             *random_split_runs(p, "conv"),
         ],

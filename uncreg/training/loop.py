@@ -74,6 +74,13 @@ class Plan:
     seed: int = 0
     stop: int | None = None
 
+    def rate(self, step: int, steps: int) -> float:
+        """The learning rate of one of all the `steps`, counted from 0."""
+        if not self.warm_up:
+            return self.learning_rate
+        done = (step + 0.5) / steps
+        return self.learning_rate * min(done / self.warm_up, (1 - done) / (1 - self.warm_up))
+
 
 def _optimizer(network: nn.Module, plan: Plan) -> torch.optim.Optimizer:
     weights = [weight for weight in network.parameters() if weight.requires_grad]
@@ -85,13 +92,6 @@ def _optimizer(network: nn.Module, plan: Plan) -> torch.optim.Optimizer:
         for decays in (True, False)  # biases and normalisation are not decayed
     ]
     return torch.optim.AdamW(groups, lr=plan.learning_rate, fused=True)
-
-
-def _learning_rate(plan: Plan, done: float) -> float:
-    """The rate when the share `done` of the steps is behind."""
-    if not plan.warm_up:
-        return plan.learning_rate
-    return plan.learning_rate * min(done / plan.warm_up, (1 - done) / (1 - plan.warm_up))
 
 # %% ../../nbs/api/training/loop.ipynb #082fdd50
 def trainable(network: nn.Module) -> dict[str, Tensor]:
@@ -145,7 +145,7 @@ def train(
                 batches = length_grouped(lengths, plan.batch_size, random)
                 for step, rows in enumerate(batches, epoch * steps_per_epoch):
                     for group in optimizer.param_groups:
-                        group["lr"] = _learning_rate(plan, (step + 0.5) / (plan.epochs * steps_per_epoch))
+                        group["lr"] = plan.rate(step, plan.epochs * steps_per_epoch)
                     if not _add_gradients(network, loss, rows, lengths):
                         raise UncregError(
                             f"Training diverged at the rate {plan.learning_rate:g}. Lower it with --set learning_rate=..."
