@@ -15,7 +15,7 @@ from ..core.errors import UncregError, suggestion
 from .classes.runs import baselines, class_runs, class_sets, ours, transformers
 from .controls import control_runs, unknown_tokens_run
 from .defaults import coverage_runs, dev_runs, final_runs, tuned_run
-from .departures import departure_runs
+from .departures import departure_runs, other_split_run
 from .estimation import estimation_runs
 from .pools import GENERAL, pool_runs
 from .profiles import Profile, checkout
@@ -157,6 +157,7 @@ EXPERIMENTS = {
             *epoch_runs(p),
             head_steps_run(p),
             *departure_runs(p).values(),
+            other_split_run(p),
             *random_split_runs(p, "mlp"),
             *random_split_runs(p, "conv"),
         ],
