@@ -1,7 +1,6 @@
 """Checks of the chapters that are too long to show in them: short cuts against the long way, and promises over many draws."""
 
 import secrets
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -294,27 +293,41 @@ def x():
     return torch.linspace(-1, 1, 200)[:, None]
 
 
-def test_an_interrupted_training_resumes_to_the_same_errors_and_a_finished_one_is_not_repeated(x):
-    def fitted(key, interrupt_at=None):
-        with seeded(0, CPU):
-            network = nn.Sequential(nn.Linear(1, 32), nn.Tanh(), nn.Dropout(0.1), nn.Linear(32, 1))
-        steps = []
+def trained_with_dropout(x, key, interrupt_at=None):
+    """Each epoch's error, and how many steps this call took. Four epochs have ten steps each."""
+    with seeded(0, CPU):
+        network = nn.Sequential(nn.Linear(1, 32), nn.Tanh(), nn.Dropout(0.1), nn.Linear(32, 1))
+    steps = []
 
-        def loss(rows):
-            steps.append(rows)
-            if len(steps) == interrupt_at:
-                raise KeyboardInterrupt
-            return (network(x[rows]) - 2 * x[rows]).square().mean()
+    def loss(rows):
+        steps.append(rows)
+        if len(steps) == interrupt_at:
+            raise KeyboardInterrupt
+        return (network(x[rows]) - 2 * x[rows]).square().mean()
 
-        def error():
-            return (network(x) - 2 * x).square().mean().item()
+    def error():
+        return (network(x) - 2 * x).square().mean().item()
 
-        return train(network, loss, np.ones(200), error, Plan(4, 0.02, 20), key), len(steps)
+    return train(network, loss, np.ones(200), error, Plan(4, 0.02, 20), key), len(steps)
 
-    unbroken, _ = fitted(secrets.token_hex())
-    with suppress(KeyboardInterrupt):
-        fitted(key := secrets.token_hex(), interrupt_at=25)
-    assert min(unbroken) < 0.05 and fitted(key) == (unbroken, 20) and fitted(key) == (unbroken, 0)
+
+@pytest.mark.parametrize(
+    ("seconds", "interruptions", "steps_left"),
+    [(600, [25], 20), (0, [4], 37), (0, [25], 16), (0, [14, 3, 6], 20)],
+    ids=["after an epoch", "in the first epoch", "in a later epoch", "three times"],
+)
+def test_an_interrupted_training_resumes_to_the_same_errors_and_a_finished_one_is_not_repeated(
+    x, monkeypatch, seconds, interruptions, steps_left
+):
+    unbroken, _ = trained_with_dropout(x, secrets.token_hex())
+    monkeypatch.setattr("uncreg.training.loop.CHECKPOINT_SECONDS", seconds)
+    key = secrets.token_hex()
+    for step in interruptions:
+        with pytest.raises(KeyboardInterrupt):
+            trained_with_dropout(x, key, interrupt_at=step)
+    assert min(unbroken) < 0.05
+    assert trained_with_dropout(x, key) == (unbroken, steps_left)
+    assert trained_with_dropout(x, key) == (unbroken, 0)
 
 
 def test_micro_batches_give_the_weights_of_whole_batches(x):
