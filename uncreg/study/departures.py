@@ -19,7 +19,7 @@ from ..data.rows import Inputs
 from ..datasets.readers import texts_of
 from ..encoders.hub import find_encoder
 from ..methods.contract import Job
-from ..methods.end_to_end import EndToEnd
+from ..methods.end_to_end import FROZEN_UNDER_CONV, EndToEnd
 from ..methods.fine_tuning import fit_plan
 from ..methods.settings import FineTuning
 from ..methods.trained import Architecture
@@ -58,7 +58,8 @@ def convolution(
     assert given.epochs and given.learning_rate and given.batch_size
     examples = Examples.of(inputs.read(texts_of(train)), train[["score"]].to_numpy())
     job = Job(examples, np.arange(len(train)), find_encoder(encoder_place(encoder)), device=device, seed=seed)
-    architecture = Architecture("conv" if relu else "linear-conv", max_length=given.max_length, frozen=2 / 3)
+    head = "conv" if relu else "linear-conv"
+    architecture = Architecture(head, max_length=given.max_length, frozen=FROZEN_UNDER_CONV)
     kind = Plan if bias_correction else UncorrectedPlan
     plan = kind(given.epochs, given.learning_rate[0], given.batch_size[0], seed=seed)
     trained, _ = fit_plan(job, architecture, plan, None)

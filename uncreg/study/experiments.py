@@ -13,7 +13,7 @@ from typing import Any
 
 from ..core.errors import UncregError, suggestion
 from .classes.runs import baselines, class_runs, class_sets, ours, transformers
-from .controls import control_runs, unknown_tokens_run
+from .controls import control_runs, unknown_tokens_runs
 from .defaults import coverage_runs, dev_runs, final_runs, tuned_run
 from .departures import departure_runs, other_split_run
 from .estimation import estimation_runs
@@ -132,16 +132,7 @@ EXPERIMENTS = {
     ),
     "translation": Experiment(
         "Wang et al., Table 5",
-        lambda p: distinct(
-            [
-                *_grid(p, TEN, TRANSLATION),
-                *(
-                    unknown_tokens_run(p, method, large)
-                    for large in (True, False)
-                    for method in ("sparse-gp", "mlp")
-                ),
-            ]
-        ),
+        lambda p: distinct([*_grid(p, TEN, TRANSLATION), *unknown_tokens_runs(p)]),
     ),
     "full-size": Experiment(
         "those tables at the paper's size: is r within 0.03 of the published?",
