@@ -74,11 +74,12 @@ def constant_nlpd(tables: Sequence[pd.DataFrame], labels: Array, stds: Sequence[
     return np.asarray(resample_weights(len(labels)) @ np.mean(by_row, axis=0))
 
 # %% ../../nbs/api/study/measures.ipynb #981f6d36
-def figure(value: float, digits: int = 3) -> str:
-    """A number for a table: large ones lose their decimals."""
+def figure(value: float, digits: int = 3, signed_zero: bool = False) -> str:
+    """A number for a table: large ones lose their decimals, and one that rounds to 0 its sign."""
     if not np.isfinite(value):
         return "–" if np.isnan(value) else "∞" if value > 0 else "-∞"
-    return f"{value:,.{0 if abs(value) >= 1000 else min(digits, 1) if abs(value) >= 20 else digits}f}"
+    decimals = 0 if abs(value) >= 1000 else min(digits, 1) if abs(value) >= 20 else digits
+    return f"{value:{'' if signed_zero else 'z'},.{decimals}f}"
 
 
 def as_published(value: float) -> str:
@@ -95,8 +96,8 @@ def interval(values: Array) -> tuple[float, float]:
 
 def with_interval(values: Array, digits: int = 3) -> str:
     """The first value, and its interval."""
-    low, high = interval(values)
-    return f"{figure(values[0], digits)} ({figure(low, digits)} to {figure(high, digits)})"
+    low, high = (figure(end, digits, signed_zero=True) for end in interval(values))
+    return f"{figure(values[0], digits)} ({low} to {high})"
 
 
 def mean_with_interval(values: Array, digits: int = 3) -> str:
