@@ -52,7 +52,7 @@ def paper_size(profile: Profile, method: str, data: str, away: bool = False) -> 
     encoder = {"encoder": BERT} if english else {"encoder": MULTILINGUAL_BERT, "layers": None}
     if method == "tuned":
         return encoder | window | {"home_only": True}
-    # An epoch of a small set has few steps, and one of Yelp's has over four times the tokens of STS-B's.
+    # An epoch of a small set has few steps, and one of Yelp's has six times the tokens of STS-B's.
     epochs = {"ebmsass": {"epochs": 6}, "medsts": {"epochs": 6}, "yelp": {"epochs": 2}}.get(data, {})
     # Yelp's one other domain is so small that it is always predicted.
     return full_size(profile) | encoder | window | epochs | {"home_only": not away and data != "yelp"}
