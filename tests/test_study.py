@@ -22,12 +22,13 @@ from uncreg.study import queue
 from uncreg.study.book import Shown, Study
 from uncreg.study.command import plan
 from uncreg.study.comparisons import Comparison, at_both_sizes, evidence, lead
+from uncreg.study.departures import step_runs
 from uncreg.study.experiments import EXPERIMENTS, Experiment, page_of, pages
 from uncreg.study.findings import chapters, findings_page
 from uncreg.study.layout import entries, results_table
 from uncreg.study.measures import CONSTANT
 from uncreg.study.profiles import Profile, checkout, read_profile
-from uncreg.study.store import Run, Store
+from uncreg.study.store import Run, Store, execute
 from uncreg.study.systems import dev_outputs, is_supplied, part_of
 
 ROOT = checkout()
@@ -328,6 +329,18 @@ def test_the_constant_sigma_comes_from_dev_rows_and_never_from_test_rows(study):
 def test_the_gp_has_learnt_its_noise_on_stsb():
     stsb = Comparison(Study("in-domain", read_profile("laptop"), ROOT / "reports"), "stsb")
     assert stsb.value("SHP", "sparse-gp")[0] < 1.7 and stsb.value("coverage", "sparse-gp")[0] > 0.8
+
+
+@needs_data
+def test_the_run_with_the_authors_steps_differs_from_our_mlp_in_its_steps_alone():
+    def means(of):
+        return execute(of, "cpu")[0]["wmt20-en-zh.test"]["mean"]
+
+    runs = step_runs(read_profile("smoke"))
+    ours, theirs = runs[True], runs[False]
+    corrected = replace(theirs, arguments=theirs.arguments | {"bias_correction": True})
+    assert np.allclose(means(corrected), means(ours), atol=1e-6)
+    assert not np.allclose(means(theirs), means(ours), atol=1e-4)
 
 
 def test_reused_dev_outputs_stay_in_order_around_a_row_that_fitting_left_out():
