@@ -123,7 +123,7 @@ def dense(
 
 def step_runs(profile: Profile) -> dict[bool, Run]:
     """The runs of `mlp` on en-zh, where our r is furthest above the paper's, by whether they have our bias correction."""
-    options = paper_size(profile, "mlp", "wmt20-en-zh") | {"rate": "2e-5", "batch_size": "16"}
+    options: dict[str, Any] = paper_size(profile, "mlp", "wmt20-en-zh") | {"rate": "2e-5", "batch_size": "16"}
     usual = system_runs(profile, "mlp", "wmt20-en-zh", **options)[0]
     shared = {name: usual.arguments[name] for name in ("data", "encoder", "settings", "seed", "rows")}
     longer = Run("departures.dense", shared | {"bias_correction": False}, usual.seconds, method="mlp")
