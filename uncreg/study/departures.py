@@ -14,9 +14,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.examples import Examples
-from ..data.rows import Inputs
-from ..datasets.readers import texts_of
 from ..encoders.hub import find_encoder
 from ..methods.contract import Job
 from ..methods.end_to_end import FROZEN_UNDER_CONV, EndToEnd
@@ -27,7 +24,7 @@ from .profiles import Profile, encoder_place
 from .resplits import random_pairs
 from .sizes import full_size, paper_size
 from .store import Result, Run
-from .systems import splits_of, system_runs
+from .systems import examples_of, splits_of, system_runs
 from ..training.loop import Plan
 
 # %% ../../nbs/api/study/departures.ipynb #ed83c5dd
@@ -38,15 +35,14 @@ class UncorrectedPlan(Plan):
         return super().rate(step, steps) * (1 - 0.9 ** (step + 1)) / math.sqrt(1 - 0.999 ** (step + 1))
 
 # %% ../../nbs/api/study/departures.ipynb #347adc8f
-def _examples(frame: pd.DataFrame) -> Examples:
-    texts = texts_of(frame)
-    return Examples.of(Inputs.of(texts).read(texts), frame[["score"]].to_numpy())
+def _shared_arguments(usual: Run) -> dict[str, Any]:
+    return {name: usual.arguments[name] for name in ("data", "encoder", "settings", "seed", "rows")}
 
 
 def _job(train: pd.DataFrame, encoder: str, settings: dict[str, Any], seed: int, device: str | None) -> Job:
     given = FineTuning.of(settings).or_else(learning_rate=(2e-5,), batch_size=(16,))
     found = find_encoder(encoder_place(encoder))
-    return Job(_examples(train), np.arange(len(train)), found, settings=given, device=device, seed=seed)
+    return Job(examples_of(train), np.arange(len(train)), found, settings=given, device=device, seed=seed)
 
 
 def _plan(job: Job, bias_correction: bool) -> Plan:
@@ -55,7 +51,7 @@ def _plan(job: Job, bias_correction: bool) -> Plan:
 
 
 def _means(job: Job, trained: Trained, test: pd.DataFrame) -> pd.DataFrame:
-    outputs = EndToEnd(trained, "point", 1, job.seed).outputs(_examples(test).rows, job.device)
+    outputs = EndToEnd(trained, "point", 1, job.seed).outputs(examples_of(test).rows, job.device)
     return pd.DataFrame({"mean": outputs.means[:, 0]})
 
 # %% ../../nbs/api/study/departures.ipynb #8be04a61
@@ -84,8 +80,7 @@ def convolution(
 def departure_runs(profile: Profile) -> dict[tuple[bool, bool], Run]:
     """The runs on EBMSASS, by whether they have our ReLU and our bias correction."""
     options: dict[str, Any] = full_size(profile) | {"epochs": profile.small_set_epochs}
-    usual = system_runs(profile, "conv", "ebmsass", **options)[0].arguments
-    shared = {name: usual[name] for name in ("data", "encoder", "settings", "seed", "rows")}
+    shared = _shared_arguments(system_runs(profile, "conv", "ebmsass", **options)[0])
     return {
         (relu, corrected): Run(
             "departures.convolution",
@@ -115,7 +110,7 @@ def dense(
     splits = splits_of(data, rows)
     job = _job(splits["train"], encoder, settings, seed, device)
     architecture = Architecture("mlp", max_length=job.settings.max_length, layers=job.settings.layers)
-    trained, errors = fit_plan(job, architecture, _plan(job, bias_correction), _examples(splits["dev"]))
+    trained, errors = fit_plan(job, architecture, _plan(job, bias_correction), examples_of(splits["dev"]))
     dev_r = [-error for error in errors]  # the error that chooses an epoch is minus r
     chosen = {"epochs": int(np.argmax(dev_r)) + 1, "dev_r": dev_r}
     return {f"{data}.test": _means(job, trained, splits["test"])}, chosen
@@ -125,6 +120,6 @@ def step_runs(profile: Profile) -> dict[bool, Run]:
     """The runs of `mlp` on en-zh, where our r is furthest above the paper's, by whether they have our bias correction."""
     options: dict[str, Any] = paper_size(profile, "mlp", "wmt20-en-zh") | {"rate": "2e-5", "batch_size": "16"}
     usual = system_runs(profile, "mlp", "wmt20-en-zh", **options)[0]
-    shared = {name: usual.arguments[name] for name in ("data", "encoder", "settings", "seed", "rows")}
-    longer = Run("departures.dense", shared | {"bias_correction": False}, usual.seconds, method="mlp")
+    arguments = _shared_arguments(usual) | {"bias_correction": False}
+    longer = Run("departures.dense", arguments, usual.seconds, method="mlp")
     return {True: usual, False: longer}

@@ -20,7 +20,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ...data.examples import Examples
 from ...data.rows import Inputs, Rows
 from ...datasets.readers import texts_of
 from ...encoders.features import pair_blocks
@@ -37,7 +36,7 @@ from ...methods.tuned import Member
 from ...metrics.regression import interval_score
 from ...models.regressor import TextRegressor
 from ..profiles import Profile, encoder_place
-from ..systems import splits_of
+from ..systems import examples_of, splits_of
 from ...training.loop import Plan
 
 # %% ../../../nbs/api/study/benchmarks/speed.ipynb #e9c27c88
@@ -63,11 +62,7 @@ def _training_and_sampling(
     from datasets import Dataset
     from sentence_transformers import CrossEncoder, CrossEncoderTrainer, CrossEncoderTrainingArguments
 
-    job = Job(
-        Examples.of(Inputs.of(texts_of(train)).read(texts_of(train)), train[["score"]].to_numpy()),
-        np.arange(len(train)),
-        encoder,
-    )
+    job = Job(examples_of(train), np.arange(len(train)), encoder)
     arguments = CrossEncoderTrainingArguments(
         str(folder / "peer"), num_train_epochs=1, save_strategy="no", report_to="none", disable_tqdm=True
     )
