@@ -336,7 +336,7 @@ def test_the_run_with_the_authors_steps_differs_from_our_mlp_in_its_steps_alone(
     def means(of):
         return execute(of, "cpu")[0]["wmt20-en-zh.test"]["mean"]
 
-    runs = step_runs(read_profile("smoke"))
+    runs = step_runs(read_profile("smoke"), "wmt20-en-zh")
     ours, theirs = runs[True], runs[False]
     corrected = replace(theirs, arguments=theirs.arguments | {"bias_correction": True})
     assert np.allclose(means(corrected), means(ours), atol=1e-6)

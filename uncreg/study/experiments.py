@@ -15,7 +15,7 @@ from ..core.errors import UncregError, suggestion
 from .classes.runs import baselines, class_runs, class_sets, ours, transformers
 from .controls import control_runs, unknown_tokens_runs
 from .defaults import coverage_runs, dev_runs, final_runs, tuned_run
-from .departures import departure_runs, other_split_run, step_runs
+from .departures import STEP_SETS, departure_runs, other_split_run, step_runs
 from .estimation import estimation_runs
 from .pools import GENERAL, pool_runs
 from .profiles import Profile, checkout
@@ -136,7 +136,13 @@ EXPERIMENTS = {
     ),
     "full-size": Experiment(
         "those tables at the paper's size: is r within 0.03 of the published?",
-        lambda p: distinct([*paper_size_runs(p), *step_runs(p).values(), *control_runs(p)]),
+        lambda p: distinct(
+            [
+                *paper_size_runs(p),
+                *(run for data in STEP_SETS for run in step_runs(p, data).values()),
+                *control_runs(p),
+            ]
+        ),
     ),
     "ebmsass": Experiment(
         "why our r on EBMSASS is below the paper's",
