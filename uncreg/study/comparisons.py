@@ -123,13 +123,13 @@ class Comparison:
             self._measures[method] = found
         return self._measures[method]
 
-    def published(self, table: int, method: str) -> dict[str, float]:
-        """The figures for this system in a table of Wang et al."""
+    def published(self, table: int, method: str, judged_on: str = "") -> dict[str, float]:
+        """The figures for this system in a table of Wang et al.; with `judged_on`, those for other rows than our split's."""
         rows = self.study.published("wang2022")
         rows = rows[
             (rows.table == table)
             & (rows.trained_on == self.data.removeprefix("wmt20-"))
-            & (rows.dataset == self.name.removeprefix("wmt20-"))
+            & (rows.dataset == (judged_on or self.name.removeprefix("wmt20-")))
         ]
         rows = rows[rows.system.str.contains(PAPER_NAMES.get(method, "^$"))]
         return dict(zip(rows.metric, rows.value, strict=True))
