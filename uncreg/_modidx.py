@@ -2194,6 +2194,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                'uncreg/study/comparisons.py'),
                                           'uncreg.study.comparisons.lead': ( 'api/study/comparisons.html#lead',
                                                                              'uncreg/study/comparisons.py'),
+                                          'uncreg.study.comparisons.on_all_of_ebmsass': ( 'api/study/comparisons.html#on_all_of_ebmsass',
+                                                                                          'uncreg/study/comparisons.py'),
                                           'uncreg.study.comparisons.verdicts': ( 'api/study/comparisons.html#verdicts',
                                                                                  'uncreg/study/comparisons.py')},
             'uncreg.study.controls': { 'uncreg.study.controls.control_runs': ( 'api/study/controls.html#control_runs',
