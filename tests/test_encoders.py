@@ -10,16 +10,18 @@ import pytest
 import torch
 import transformers
 from conftest import TINY, reviews
+from safetensors.torch import load_file, save_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from tokenizers import Tokenizer
 
-from uncreg import UncregError
+from uncreg import UncregError, UncregWarning
 from uncreg.encoders import frozen
+from uncreg.encoders.choice import as_used
 from uncreg.encoders.frozen import encode
-from uncreg.encoders.hub import EncoderId, find_encoder
+from uncreg.encoders.hub import DEFAULT_ENCODER, EncoderId, find_encoder
 from uncreg.encoders.pooling import POOLINGS
-from uncreg.encoders.pytorch import as_tokenizer
+from uncreg.encoders.pytorch import as_tokenizer, load_transformer
 
 TEXTS = ["good", "Awful SOUP was poor", "fine view " * 5, "the bed was superb " * 20]
 
@@ -102,8 +104,7 @@ def test_static_embeddings(folder):
 @pytest.mark.parametrize(
     ("file", "changes", "message"),
     [
-        ("config.json", {"auto_map": {"AutoModel": "own.Model"}}, "code of its own"),
-        ("config.json", {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}, "custom code"),
+        ("config.json", {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}, "code of its own"),
         ("1_Pooling/config.json", {"pooling_mode": "median"}, "pooling 'median'"),
         ("2_Dense/config.json", {"activation_function": "own.Tanh"}, "activation own.Tanh"),
         ("2_Dense/config.json", {"module_input_name": "token_embeddings"}, "only on the pooled vector"),
@@ -124,6 +125,46 @@ def test_other_modules_are_refused(kind, message, folder):
     (folder / "modules.json").write_text(json.dumps([listed[0], listed[1] | {"type": kind}]))
     with pytest.raises(UncregError, match=message):
         encode(find_encoder(folder), TEXTS)
+
+
+@pytest.mark.filterwarnings("error::uncreg.UncregWarning")
+def test_an_architecture_that_transformers_has_is_loaded_though_it_ships_code(folder):
+    shutil.copytree(TINY, folder, dirs_exist_ok=True)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    transformers.NomicBertModel(transformers.NomicBertConfig(vocab_size=127, **sizes)).save_pretrained(folder)
+    (folder / "own.py").write_text("raise SystemExit('this code was run')")
+    shipped = {"AutoConfig": "own.NomicBertConfig", "AutoModel": "own.NomicBertModel"}
+    edit(folder / "config.json", auto_map=shipped)
+    assert_same_vectors(folder)
+    edit(folder / "config.json", auto_map={"AutoModel": "own.AnotherModel"})
+    with pytest.warns(UncregWarning, match="read as a NomicBertModel"):
+        load_transformer(find_encoder(folder))
+
+
+@pytest.mark.parametrize("fault", ["renamed", "one missing", "another shape"])
+def test_a_checkpoint_that_does_not_fit_is_refused(fault, folder):
+    shutil.copytree(TINY, folder, dirs_exist_ok=True)
+    weights, name = load_file(TINY / "model.safetensors"), "embeddings.word_embeddings.weight"
+    changed = {
+        "renamed": {f"trunk.{key}": weight for key, weight in weights.items()},
+        "one missing": {key: weight for key, weight in weights.items() if key != name},
+        "another shape": weights | {name: torch.zeros(3, 16)},
+    }
+    save_file(changed[fault], folder / "model.safetensors")
+    with pytest.raises(UncregError, match=f"does not fit a BertModel: it lacks the tensors? {name}"):
+        encode(find_encoder(folder), TEXTS)
+
+
+def test_a_copy_of_e5_keeps_its_prompt(folder):
+    # The card, the name and all but the lowest layer of the real one are lost here.
+    load_transformer(find_encoder(DEFAULT_ENCODER), layers=1).save_pretrained("weights")
+    for name in "multilingual-e5-large", "models--intfloat--e5-base/snapshots/0a1b", "card", "not-e5-small":
+        shutil.copytree(TINY, name)
+    (folder / "card/README.md").write_text("---\nmodel-index:\n- name: e5-large-v2\n---\n")
+    for name in "weights", "multilingual-e5-large", "models--intfloat--e5-base/snapshots/0a1b", "card":
+        assert as_used(find_encoder(name)).prompt == "query: ", name
+    assert as_used(find_encoder("not-e5-small")).prompt is None
+    assert as_used(find_encoder("weights"), "").prompt == ""
 
 
 @pytest.mark.parametrize("max_length", [8, 9, 14, 32])
@@ -154,7 +195,9 @@ def test_a_network_in_use_is_loaded_once_whatever_its_place_and_however_many_oth
         return lambda *arguments: []
 
     def use(place, revision):
-        reading = frozen.Reading(EncoderId(place, revision, prompt=""), torch.device("cpu"), 0)
+        reading = frozen.Reading(
+            EncoderId(place, revision, prompt="", poolings=("mean",)), torch.device("cpu"), 0
+        )
         frozen.run_network(reading, ["a text"], False)
 
     monkeypatch.setattr(frozen, "load_sentence_encoder", load)

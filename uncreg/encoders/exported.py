@@ -109,7 +109,6 @@ class ExportedEncoder(EncoderId):
     graph: Graph
     tokenizer: ExportedTokenizer
     max_length: int
-    poolings: tuple[str, ...]
     layers: tuple[Layer, ...]
     lowercase: bool
     pools_prompt: bool

@@ -123,7 +123,7 @@ def sharing_vectors() -> Iterator[None]:
 def _encoded(encoder: EncoderId, texts: Array, device: str | None, max_tokens: int) -> list[Encoded]:
     """The encoding of (rows, columns) texts, row by row. This is the one place that picks a runtime."""
     flat, with_tokens, known = texts.ravel().tolist(), texts.shape[1] > 1, _shared.get({})
-    key = encoder.revision, encoder.prompt, max_tokens, with_tokens, tuple(flat)
+    key = encoder.revision, encoder.prompt, encoder.poolings, max_tokens, with_tokens, tuple(flat)
     if key in known:
         return known[key]
     if isinstance(encoder, ExportedEncoder):

@@ -37,6 +37,7 @@ class _Weights:
     revision: str
     device: torch.device
     precision: str
+    poolings: tuple[str, ...]
     source: EncoderId = field(compare=False)
 
 
@@ -60,12 +61,14 @@ class Reading:
     @property
     def _weights(self) -> _Weights:
         source = replace(self.encoder, prompt=None)
-        return _Weights(source.revision, self.device, precision_of(self.device), source)
+        poolings = source.poolings or modules_of(source).poolings
+        return _Weights(source.revision, self.device, precision_of(self.device), poolings, source)
 
     def keys(self, texts: Sequence[str], with_tokens: bool) -> dict[str, bytes]:
         """Each distinct text's key in the cache."""
-        choices = self.encoder.revision, precision_of(self.device), self.encoder.prompt, self.max_tokens
-        prefix = json.dumps([2, *choices, with_tokens])
+        weights = self._weights
+        choices = weights.revision, weights.precision, weights.poolings, self.encoder.prompt, self.max_tokens
+        prefix = json.dumps([3, *choices, with_tokens])
         return {
             text: hashlib.blake2b((prefix + text).encode(errors="replace"), digest_size=16).digest()
             for text in texts

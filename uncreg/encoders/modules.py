@@ -13,46 +13,27 @@ from pathlib import Path
 from typing import Any
 
 from ..core.arrays import Array
-from .hub import EncoderId, open_pretrained
+from ..core.errors import UncregError
+from .hub import EncoderId, find_file
 from .layers import ACTIVATIONS, Layer
 from .pooling import POOLINGS
 
 # %% ../../nbs/api/encoders/modules.ipynb #282a71af
-@dataclass(frozen=True)
-class _Files:
-    """The files of a folder, or of a repository with the `options` of its download."""
+def _config(encoder: EncoderId, *parts: str, required: bool = False) -> Any:
+    if path := find_file(encoder, *parts):
+        return json.loads(path.read_bytes())
+    if required:
+        raise OSError(f"its file {Path(*parts)} is missing.")
+    return {}
 
-    name: str
-    options: dict[str, Any]
 
-    def find(self, *parts: str) -> Path | None:
-        from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import EntryNotFoundError
+def _weights(encoder: EncoderId, folder: str) -> dict[str, Array]:
+    from transformers.modeling_utils import load_state_dict
 
-        file = Path(*parts)
-        if file.is_absolute() or ".." in file.parts:
-            raise ValueError(f"it names the file {file}, which is outside its folder.")
-        if "revision" not in self.options:
-            return path if (path := self.name / file).is_file() else None
-        try:
-            return Path(hf_hub_download(self.name, file.as_posix(), **self.options))
-        except EntryNotFoundError:
-            return None
-
-    def config(self, *parts: str, required: bool = False) -> Any:
-        if path := self.find(*parts):
-            return json.loads(path.read_bytes())
-        if required:
-            raise OSError(f"its file {Path(*parts)} is missing.")
-        return {}
-
-    def weights(self, folder: str) -> dict[str, Array]:
-        from transformers.modeling_utils import load_state_dict
-
-        path = self.find(folder, "model.safetensors") or self.find(folder, "pytorch_model.bin")
-        if path is None:
-            raise OSError(f"the weights of its module {folder} are missing.")
-        return {name: weight.float().numpy() for name, weight in load_state_dict(str(path)).items()}
+    path = find_file(encoder, folder, "model.safetensors") or find_file(encoder, folder, "pytorch_model.bin")
+    if path is None:
+        raise OSError(f"the weights of its module {folder} are missing.")
+    return {name: weight.float().numpy() for name, weight in load_state_dict(str(path)).items()}
 
 # %% ../../nbs/api/encoders/modules.ipynb #e2773a93
 @dataclass(frozen=True)
@@ -67,7 +48,7 @@ class Modules:
         The prompt that it declares as its default.
     max_length : int or None
     poolings : tuple of str
-        Empty for a plain `transformers` model.
+        Empty if it has no transformer.
     lowercase, pools_prompt, layers
         As in `SentenceEncoder`.
     """
@@ -118,25 +99,25 @@ def _activation(config: dict[str, Any]) -> str:
     return name.rpartition(".")[2] if name.startswith("torch.") else name
 
 
-def _layer(files: _Files, kind: str, folder: str) -> Layer:
+def _layer(encoder: EncoderId, kind: str, folder: str) -> Layer:
     if kind in ("Normalize", "Dropout"):
         return Layer(kind)
     if kind == "LayerNorm":
-        return Layer(kind, files.weights(folder))
+        return Layer(kind, _weights(encoder, folder))
     if kind != "Dense":
         raise ValueError(f"uncreg does not implement its module {kind} after the pooling.")
-    config = files.config(folder, "config.json", required=True)
+    config = _config(encoder, folder, "config.json", required=True)
     if _activation(config) not in ACTIVATIONS:
         raise ValueError(f"uncreg does not implement its activation {_activation(config)}.")
     if {config.get(f"module_{end}_name") for end in ("input", "output")} - {None, "sentence_embedding"}:
         raise ValueError("uncreg implements a dense layer only on the pooled vector.")
-    return Layer(kind, files.weights(folder), _activation(config), bool(config.get("use_residual")))
+    return Layer(kind, _weights(encoder, folder), _activation(config), bool(config.get("use_residual")))
 
 
-def _transformer_config(files: _Files, folder: str) -> dict[str, Any]:
+def _transformer_config(encoder: EncoderId, folder: str) -> dict[str, Any]:
     families = "bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet"
     config: dict[str, Any] = next(
-        filter(None, (files.config(folder, f"sentence_{family}_config.json") for family in families)), {}
+        filter(None, (_config(encoder, folder, f"sentence_{family}_config.json") for family in families)), {}
     )
     for option, implemented in _TRANSFORMER_OPTIONS.items():
         if config.get(option) and config[option] != implemented:
@@ -144,13 +125,18 @@ def _transformer_config(files: _Files, folder: str) -> dict[str, Any]:
     return config
 
 
-def _read_modules(name: str, **options: Any) -> Modules:
-    files = _Files(name, options)
-    if not (listed := files.config("modules.json")):
-        return Modules()
-    general = files.config("config_sentence_transformers.json")
+def _plain(encoder: EncoderId) -> Modules:
+    config = _config(encoder, "config.json", required=True)
+    is_language_model = (config.get("architectures") or [""])[0].endswith("ForCausalLM")
+    return Modules(poolings=("lasttoken" if is_language_model and config.get("is_causal", True) else "mean",))
+
+
+def _read_modules(encoder: EncoderId) -> Modules:
+    if not (listed := _config(encoder, "modules.json")):
+        return _plain(encoder)
+    general = _config(encoder, "config_sentence_transformers.json")
     if general.get("model_type", "SentenceTransformer") != "SentenceTransformer":
-        return Modules()  # a reranker, say: only its transformer is of use
+        return _plain(encoder)  # a reranker, say: only its transformer is of use
     if foreign := [item["type"] for item in listed if not item["type"].startswith("sentence_transformers.")]:
         raise ValueError(f"it needs code of its own ({foreign[0]}), which uncreg never runs.")
     prompt = general.get("prompts", {}).get(general.get("default_prompt_name")) or ""
@@ -161,9 +147,8 @@ def _read_modules(name: str, **options: Any) -> Modules:
         raise ValueError(
             f"uncreg expects a pooling after the transformer, and its modules are {', '.join(kinds)}."
         )
-    transformer = _transformer_config(files, folders[0])
-    # This file is asked for after the optional ones. So if it is on the disk, they are not merely yet to come.
-    pooling = files.config(folders[1], "config.json", required=True)
+    transformer = _transformer_config(encoder, folders[0])
+    pooling = _config(encoder, folders[1], "config.json", required=True)
     return Modules(
         folders[0],
         prompt,
@@ -171,12 +156,21 @@ def _read_modules(name: str, **options: Any) -> Modules:
         bool(transformer.get("do_lower_case")),
         _poolings(pooling),
         pooling.get("include_prompt", True),
-        tuple(_layer(files, kind, folder) for kind, folder in zip(kinds[2:], folders[2:], strict=True)),
+        tuple(_layer(encoder, kind, folder) for kind, folder in zip(kinds[2:], folders[2:], strict=True)),
     )
 
 
 @lru_cache(maxsize=8)
 def modules_of(encoder: EncoderId) -> Modules:
-    """The description of an encoder. A plain `transformers` model has an empty one."""
-    modules: Modules = open_pretrained(encoder, _read_modules, optional_files=("modules.json",))
-    return modules
+    """The description of an encoder."""
+    if encoder.is_local and Path(encoder.name).is_file():
+        raise UncregError(
+            f"{encoder.name} is a file. Only decomposable-attention and esim read a file of word vectors; give the encoder's folder."
+        )
+    encoder.check_unchanged()
+    try:
+        return _read_modules(encoder)
+    except UncregError:
+        raise
+    except Exception as error:  # its files may hold anything
+        raise UncregError(f"Cannot load the encoder {encoder.name}: {error}") from error

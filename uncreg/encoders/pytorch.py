@@ -16,9 +16,9 @@ import torch
 from torch import Tensor, nn
 
 from ..core.arrays import Array
-from ..core.errors import UncregError
+from ..core.errors import UncregError, first_few, warn
 from .devices import PROCESS_LOCK, batch_tokens, mixed_precision
-from .hub import EncoderId, open_pretrained
+from .hub import EncoderId, find_file, open_pretrained
 from .modules import modules_of
 from .pooling import unit_length
 from .runtime import States
@@ -26,7 +26,8 @@ from .sentences import Encoded, SentenceEncoder, projected
 from .tokens import Ids, Template, Tokenizer, split_with
 
 # %% ../../nbs/api/encoders/pytorch.ipynb #ed0dfa60
-_TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json"
+# A configuration may name a kernel on the hub as its attention, so that choice is reset too.
+_NO_HUB_KERNELS = {"use_kernels": False, "attn_implementation": None}
 
 
 def _open(encoder: EncoderId, loader: Any, **options: Any) -> Any:
@@ -44,10 +45,26 @@ def load_config(encoder: EncoderId) -> Any:
     """The `transformers` configuration of an encoder."""
     from transformers import AutoConfig
 
-    config = _open(encoder, AutoConfig.from_pretrained)
-    if "AutoModel" in getattr(config, "auto_map", {}):
-        raise UncregError(f"The encoder {encoder.name} needs code of its own, which uncreg never runs.")
-    return config
+    return _open(encoder, AutoConfig.from_pretrained)
+
+
+def _check_loaded(encoder: EncoderId, whole: Any, kept: Any, report: dict[str, Any]) -> None:
+    """Refuse a network if the part that is `kept` has weights that did not come from the checkpoint."""
+    used = {id(weight) for weight in kept.parameters()}
+    unloaded = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+    if names := [
+        name for name, weight in whole.named_parameters() if name in unloaded and id(weight) in used
+    ]:
+        raise UncregError(
+            f"The checkpoint of {encoder.name} does not fit a {type(whole).__name__}: it lacks the {first_few(names, 'tensor')}, "
+            "or has them in another shape. Download it again, or choose another encoder."
+        )
+    shipped = getattr(whole.config, "auto_map", {}).get("AutoModel")
+    if shipped and shipped.rpartition(".")[2] != type(whole).__name__:
+        warn(
+            f"{encoder.name} ships code of its own ({shipped}), which uncreg never runs. "
+            f"It is read as a {type(whole).__name__}, so its vectors may differ from its authors'."
+        )
 
 
 def load_transformer(encoder: EncoderId, layers: int = 0) -> Any:
@@ -61,11 +78,18 @@ def load_transformer(encoder: EncoderId, layers: int = 0) -> Any:
         )
     if layers:
         config.num_hidden_layers = layers
+    config.use_cache = False  # a decoder's keys and values serve only to generate text
+    # For any fault of the hub, the library would say that there are no weights.
+    find_file(encoder, modules_of(encoder).folder or "", "model.safetensors")
+    options = {"output_loading_info": True, "ignore_mismatched_sizes": True, **_NO_HUB_KERNELS}
     with PROCESS_LOCK:
-        model = _open(encoder, AutoModel.from_pretrained, config=config, dtype=torch.float32)
-    model = model.get_encoder() if hasattr(model, "decoder") or config.is_encoder_decoder else model
+        whole, report = _open(
+            encoder, AutoModel.from_pretrained, config=config, dtype=torch.float32, **options
+        )
+    model = whole.get_encoder() if hasattr(whole, "decoder") or config.is_encoder_decoder else whole
     if getattr(model, "pooler", None) is not None:
         model.pooler = None
+    _check_loaded(encoder, whole, model, report)
     return model
 
 
@@ -80,7 +104,13 @@ def _with_vocabulary(name: str, **options: Any) -> Any:
 
 def load_pretrained_tokenizer(encoder: EncoderId) -> Any:
     """The `transformers` tokenizer of an encoder."""
-    return _open(encoder, _with_vocabulary, optional_files=_TOKENIZER_FILES)
+    # The library would do without any of these files if the hub failed to send it.
+    fetch = partial(find_file, encoder, modules_of(encoder).folder or "")
+    for file in "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json":
+        fetch(file)
+    if not fetch("tokenizer.json"):
+        fetch("merges.txt")
+    return _open(encoder, _with_vocabulary)
 
 
 def _split(pretrained: Any, texts: list[str]) -> list[Ids]:
@@ -160,11 +190,6 @@ class _LibraryEncoder:
         return [Encoded(vector, vector, projected(vector[None])) for vector in unit_length(vectors)]
 
 
-def _usual_pooling(config: Any) -> str:
-    is_language_model = (config.architectures or [""])[0].endswith("ForCausalLM")
-    return "lasttoken" if is_language_model and getattr(config, "is_causal", True) else "mean"
-
-
 LONGEST_WINDOW = 2048  # attention's cost grows with the square of a window
 
 
@@ -176,7 +201,9 @@ def load_sentence_encoder(
     if modules.folder is None:
         from sentence_transformers import SentenceTransformer
 
-        network = open_pretrained(encoder, SentenceTransformer, device=str(device))
+        network = open_pretrained(
+            encoder, SentenceTransformer, device=str(device), model_kwargs=dict(_NO_HUB_KERNELS)
+        )
         return _LibraryEncoder(network.float().eval())
     runtime = _frozen(encoder, device, precision)
     tokenizer, config = as_tokenizer(load_pretrained_tokenizer(encoder)), runtime.transformer.config
@@ -185,7 +212,7 @@ def load_sentence_encoder(
         tokenizer,
         runtime,
         min(max_length, LONGEST_WINDOW),
-        modules.poolings or (_usual_pooling(config),),
+        encoder.poolings or modules.poolings,
         modules.layers,
         modules.lowercase,
         modules.pools_prompt,
