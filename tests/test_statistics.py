@@ -35,7 +35,7 @@ from uncreg.predictions.warped import Logistic, Warp, Warped
 from uncreg.selection.batch import choose_batch
 from uncreg.selection.confident import tau_from_extremes, tau_from_peak
 from uncreg.training.dropout import seeded
-from uncreg.training.loop import Plan, micro_batches, train, trainable
+from uncreg.training.loop import Plan, train, trainable
 
 CPU = torch.device("cpu")
 
@@ -331,17 +331,19 @@ def test_an_interrupted_training_resumes_to_the_same_errors_and_a_finished_one_i
 
 
 def test_micro_batches_give_the_weights_of_whole_batches(x):
+    sizes = set()
+
     def slope_after_an_epoch(length):
         nn.init.zeros_((line := nn.Linear(1, 1, bias=False)).weight)
 
         def loss(rows):
+            sizes.add(len(rows))
             return (line(x[rows]) - x[rows] ** 3).square().mean()
 
         train(line, loss, np.full(200, length), None, Plan(1, 0.1, 20), secrets.token_hex())
         return line.weight.item()
 
-    assert len(micro_batches(np.arange(20), np.full(20, 500), nn.Linear(1, 1))) == 3
-    assert np.isclose(slope_after_an_epoch(500), slope_after_an_epoch(1), atol=1e-5)
+    assert np.isclose(slope_after_an_epoch(500), slope_after_an_epoch(1), atol=1e-5) and sizes == {6, 7, 20}
 
 
 def test_without_dropout_every_pass_gives_its_own_rows_point_prediction():

@@ -72,7 +72,7 @@ def check_device(device: str | None) -> None:
             f"An exported model runs on the processor, not on {device}. Use the original there."
         )
 
-# %% ../../nbs/api/encoders/exported.ipynb #db06f013
+# %% ../../nbs/api/encoders/exported.ipynb #ee07b532
 @lru_cache(maxsize=8)
 def _backend(file: Attachment) -> Any:
     import tokenizers
@@ -122,5 +122,5 @@ class ExportedEncoder(EncoderId):
         encoder = SentenceEncoder(self.tokenizer.opened(), self.graph, self.max_length, *pooling)
         distinct = list(dict.fromkeys(texts))
         results = encoder(distinct, self.prompt or "", max_tokens, with_tokens)
-        by_text = {text: result.as_stored() for text, result in zip(distinct, results, strict=True)}
+        by_text = dict(zip(distinct, results, strict=True))
         return [by_text[text] for text in texts]

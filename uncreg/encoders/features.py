@@ -6,9 +6,9 @@
 __all__ = ['Layout', 'EMPTY_TEXT', 'match', 'Features', 'pair_blocks', 'source_of', 'text_vectors', 'sharing_vectors',
            'lengths_of', 'Featurizer', 'feature_chunks']
 
-# %% ../../nbs/api/encoders/features.ipynb #afd4af7c
+# %% ../../nbs/api/encoders/features.ipynb #22947314
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -23,37 +23,56 @@ from ..core.parallel import parallel_map
 from ..core.progress import progress
 from ..core.storage import stored
 from ..data.rows import Rows
+from .batches import Budget
 from .exported import ExportedEncoder
 from .hub import EncoderId
 from .ngrams import MAX_CHARACTERS, Ngrams, overlaps, sketch
+from .runtime import OnDevice, largest, on_host
 from .sentences import Encoded
 from .tabular import Tabular
 from .tokens import CUT, notes_by_row
 
-# %% ../../nbs/api/encoders/features.ipynb #01ceb4a8
-def match(first: Encoded, second: Encoded) -> Array:
-    """Twelve measures of how well two texts agree; the first is the cosine of their final vectors."""
-    states = first.tokens.astype(np.float32), second.tokens.astype(np.float32)
-    norms = [np.sqrt(np.einsum("ij,ij->i", tokens, tokens)) + 1e-9 for tokens in states]
-    similarity = states[0] @ states[1].T
-    similarity /= norms[0][:, None]
-    similarity /= norms[1]
-    directions = []
-    for best, weights in (similarity.max(1), norms[0]), (similarity.max(0), norms[1]):
-        worst = np.sort(best)[: max(len(best) // 4, 1)]
-        matched = np.clip(10 * (best - 0.75), 0, 1)  # a ramp, so that rounding cannot flip a token
-        directions.append(
-            [
-                best @ weights / weights.sum(),
-                worst[0],
-                worst.sum() / len(worst),
-                matched.sum() / len(best),
-                np.log(len(best)),
-            ]
-        )
-    return np.concatenate(
-        [[first.final @ second.final, first.middle @ second.middle], np.sort(directions, axis=0).ravel()]
+# %% ../../nbs/api/encoders/features.ipynb #1c026a18
+def _direction(best: Array, weights: Array, lengths: Array) -> Array:
+    """Five measures of one direction, from each token's `best` similarity and weight, both (rows, tokens)."""
+    places, counts = np.arange(best.shape[1]), np.maximum(lengths // 4, 1)
+    is_real = places < lengths[:, None]
+    ascending = np.sort(np.where(is_real, best, 2))
+    matched = np.clip(10 * (best - 0.75), 0, 1)  # a ramp, so that rounding cannot flip a token
+    return np.column_stack(
+        [
+            np.average(best, axis=1, weights=weights * is_real),
+            ascending[:, 0],
+            (ascending * (places < counts[:, None])).sum(1) / counts,
+            (matched * is_real).sum(1) / lengths,
+            np.log(lengths),
+        ]
     )
+
+
+def _match_batch(columns: list[list[Encoded]], to_device: Callable[[Array], OnDevice]) -> Array:
+    lengths, states = np.array([[len(item.tokens) for item in column] for column in columns]), []
+    for column, own in zip(columns, lengths[:, :, None], strict=True):
+        padded = own.cumsum(0) - own + np.minimum(np.arange(own.max()), own - 1)
+        states.append(to_device(np.concatenate([item.tokens for item in column])[padded]))
+    norms = [(tokens * tokens).sum(2) ** 0.5 + 1e-9 for tokens in states]
+    similarity = states[0] @ states[1].swapaxes(1, 2)
+    similarity /= norms[0][:, :, None]
+    similarity /= norms[1][:, None]
+    best = on_host(largest(similarity, 2)), on_host(largest(similarity, 1))
+    return np.sort(list(map(_direction, best, map(on_host, norms), lengths)), axis=0).transpose(1, 0, 2)
+
+
+def match(first: list[Encoded], second: list[Encoded], to_device: Callable[[Array], OnDevice]) -> Array:
+    """Twelve measures of how well each pair of texts agrees; the first is the cosine of their final vectors."""
+    pairs, measures = list(zip(first, second, strict=True)), np.empty((len(first), 12))
+    measures[:, :2] = [(one.final @ other.final, one.middle @ other.middle) for one, other in pairs]
+    for rows, directions in Budget(4096).map(
+        lambda rows: _match_batch([[column[row] for row in rows] for column in (first, second)], to_device),
+        np.array([max(len(one.tokens), len(other.tokens)) for one, other in pairs]),
+    ):
+        measures[rows, 2:] = directions.reshape(len(rows), 10)
+    return measures
 
 # %% ../../nbs/api/encoders/features.ipynb #07db745a
 Layout: TypeAlias = dict[str, tuple[int, int]]
@@ -106,7 +125,7 @@ def text_vectors(matrix: Array, layout: Layout) -> list[Array]:
     )  # there is one product fewer than there are texts
     return np.hsplit(part["both"], part["both"].shape[1] // width)
 
-# %% ../../nbs/api/encoders/features.ipynb #a97e3300
+# %% ../../nbs/api/encoders/features.ipynb #83ea89d9
 _shared: ContextVar[dict[Any, list[Encoded]]] = ContextVar("shared")
 
 
@@ -121,7 +140,7 @@ def sharing_vectors() -> Iterator[None]:
 
 
 def _encoded(encoder: EncoderId, texts: Array, device: str | None, max_tokens: int) -> list[Encoded]:
-    """The encoding of (rows, columns) texts, row by row. This is the one place that picks a runtime."""
+    """The encoding of (rows, columns) texts, row by row."""
     flat, with_tokens, known = texts.ravel().tolist(), texts.shape[1] > 1, _shared.get({})
     key = encoder.revision, encoder.prompt, encoder.poolings, max_tokens, with_tokens, tuple(flat)
     if key in known:
@@ -135,6 +154,17 @@ def _encoded(encoder: EncoderId, texts: Array, device: str | None, max_tokens: i
     return known[key]
 
 
+def _to_device(encoder: EncoderId, device: str | None, tokens: Array) -> OnDevice:
+    """Token states in float32, where the encoder runs."""
+    if isinstance(encoder, ExportedEncoder):
+        return tokens.astype(np.float32)
+    import torch
+
+    from uncreg.encoders.devices import pick_device
+
+    return torch.from_numpy(tokens).to(pick_device(device)).float()
+
+
 def _encoder_blocks(
     encoder: EncoderId, texts: Array, device: str | None, max_tokens: int
 ) -> tuple[dict[str, Array], list[list[str]]]:
@@ -146,7 +176,7 @@ def _encoder_blocks(
     notes = [[item.note for item in column] for column in columns]
     if count == 1:
         return {"final": finals[0], "middle": np.array([item.middle for item in encoded])}, notes
-    matches = [list(map(match, *pair)) for pair in combinations(columns, 2)]
+    matches = [match(*pair, partial(_to_device, encoder, device)) for pair in combinations(columns, 2)]
     return pair_blocks(*finals) | {"match": np.hstack(matches)}, notes
 
 # %% ../../nbs/api/encoders/features.ipynb #79a85d3f

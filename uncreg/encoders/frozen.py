@@ -23,7 +23,7 @@ from .modules import modules_of
 from .pytorch import load_sentence_encoder
 from .sentences import Encoded
 
-# %% ../../nbs/api/encoders/frozen.ipynb #f4bf895b
+# %% ../../nbs/api/encoders/frozen.ipynb #a086a29f
 _LOADING = threading.Lock()  # so that threads which start together load one copy
 
 
@@ -98,13 +98,12 @@ def encode(
     """Encode each distinct text once: up to `max_tokens` of it, or else one window."""
     reading = Reading(encoder, pick_device(device), max_tokens)
     if len(texts) <= _FEW_TEXTS and reading._weights in _in_memory:
-        return [result.as_stored() for result in run_network(reading, texts, with_tokens)]
+        return run_network(reading, texts, with_tokens)
     store = Cache(cache_folder() / "encodings.sqlite")
     keys = reading.keys(texts, with_tokens)
     found = store.get(list(keys.values()))
-    if missing := [text for text, key in keys.items() if key not in found]:
-        results = run_network(reading, missing, with_tokens)
-        fresh = {keys[text]: result.to_bytes() for text, result in zip(missing, results, strict=True)}
-        store.put(fresh)
-        found |= fresh
-    return [Encoded.from_bytes(found[keys[text]]) for text in texts]
+    results = {text: Encoded.from_bytes(found[key]) for text, key in keys.items() if key in found}
+    if missing := [text for text in keys if text not in results]:
+        results.update(zip(missing, run_network(reading, missing, with_tokens), strict=True))
+        store.put({keys[text]: results[text].to_bytes() for text in missing})
+    return [results[text] for text in texts]

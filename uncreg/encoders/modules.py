@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Modules', 'modules_of']
 
-# %% ../../nbs/api/encoders/modules.ipynb #09f60554
+# %% ../../nbs/api/encoders/modules.ipynb #f519023a
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ def _weights(encoder: EncoderId, folder: str) -> dict[str, Array]:
         raise OSError(f"the weights of its module {folder} are missing.")
     return {name: weight.float().numpy() for name, weight in load_state_dict(str(path)).items()}
 
-# %% ../../nbs/api/encoders/modules.ipynb #e2773a93
+# %% ../../nbs/api/encoders/modules.ipynb #a5d8b146
 @dataclass(frozen=True)
 class Modules:
     """How an encoder is put together.
@@ -162,7 +162,9 @@ def _read_modules(encoder: EncoderId) -> Modules:
 
 @lru_cache(maxsize=8)
 def modules_of(encoder: EncoderId) -> Modules:
-    """The description of an encoder."""
+    """The description of an encoder. It is read once, however the encoder is used."""
+    if encoder.prompt is not None or encoder.poolings:
+        return modules_of(replace(encoder, prompt=None, poolings=()))
     if encoder.is_local and Path(encoder.name).is_file():
         raise UncregError(
             f"{encoder.name} is a file. Only decomposable-attention and esim read a file of word vectors; give the encoder's folder."

@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['POOLINGS', 'mean_pool', 'unit_length']
 
-# %% ../../nbs/api/encoders/pooling.ipynb #bc594e9a
+# %% ../../nbs/api/encoders/pooling.ipynb #49df0142
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ..core.arrays import Array
+from .runtime import OnDevice, beside, largest
 
-# %% ../../nbs/api/encoders/pooling.ipynb #9409c568
+# %% ../../nbs/api/encoders/pooling.ipynb #99cd69a7
 _States = TypeVar("_States", bound=Any)
 
 
@@ -28,12 +29,17 @@ def _positions(mask: Array) -> Array:
     return np.asarray(mask * np.arange(1, mask.shape[1] + 1, dtype=mask.dtype))
 
 
-POOLINGS: dict[str, Callable[[Array, Array], Array]] = {
+def _sum(states: OnDevice, weights: Array, power: float = 1) -> OnDevice:
+    """The weighted sum of the states, over the total weight to this `power`."""
+    return (beside(states, weights / weights.sum(1, keepdims=True) ** power)[:, None] @ states)[:, 0]
+
+
+POOLINGS: dict[str, Callable[[OnDevice, Array], OnDevice]] = {
     "cls": lambda states, mask: states[np.arange(len(mask)), mask.argmax(1)],
-    "max": lambda states, mask: np.where(mask[:, :, None] > 0, states, -np.inf).max(1),
-    "mean": mean_pool,
-    "mean_sqrt_len_tokens": lambda states, mask: mean_pool(states, mask) * np.sqrt(mask.sum(1))[:, None],
-    "weightedmean": lambda states, mask: mean_pool(states, _positions(mask)),
+    "max": lambda states, mask: largest(states + beside(states, np.where(mask, 0, -np.inf))[:, :, None], 1),
+    "mean": _sum,
+    "mean_sqrt_len_tokens": lambda states, mask: _sum(states, mask, power=0.5),
+    "weightedmean": lambda states, mask: _sum(states, _positions(mask)),
     "lasttoken": lambda states, mask: states[np.arange(len(mask)), _positions(mask).argmax(1)],
 }
 

@@ -6,18 +6,20 @@
 __all__ = ['LONGEST_WINDOW', 'load_config', 'load_transformer', 'load_pretrained_tokenizer', 'as_tokenizer', 'positions_of',
            'as_tensors', 'last_and_middle', 'TorchRuntime', 'load_sentence_encoder']
 
-# %% ../../nbs/api/encoders/pytorch.ipynb #d156832c
+# %% ../../nbs/api/encoders/pytorch.ipynb #0636d100
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 
 from ..core.arrays import Array
 from ..core.errors import UncregError, first_few, warn
-from .devices import PROCESS_LOCK, batch_tokens, mixed_precision
+from .batches import needs_memory
+from .devices import PROCESS_LOCK, batch_tokens, mixed_precision, placed
 from .hub import EncoderId, find_file, open_pretrained
 from .modules import modules_of
 from .pooling import unit_length
@@ -25,9 +27,9 @@ from .runtime import States
 from .sentences import Encoded, SentenceEncoder, projected
 from .tokens import Ids, Template, Tokenizer, split_with
 
-# %% ../../nbs/api/encoders/pytorch.ipynb #ed0dfa60
-# A configuration may name a kernel on the hub as its attention, so that choice is reset too.
-_NO_HUB_KERNELS = {"use_kernels": False, "attn_implementation": None}
+# %% ../../nbs/api/encoders/pytorch.ipynb #8d8e6e0a
+# A configuration may name a kernel on the hub for its attention or its experts, so those choices are reset too.
+_NO_HUB_KERNELS = {"use_kernels": False, "attn_implementation": None, "experts_implementation": None}
 
 
 def _open(encoder: EncoderId, loader: Any, **options: Any) -> Any:
@@ -76,13 +78,18 @@ def load_transformer(encoder: EncoderId, layers: int = 0) -> Any:
         raise UncregError(
             f"The setting layers is {layers}, but {encoder.name} has only {config.num_hidden_layers}."
         )
+    if getattr(config, "quantization_config", None):
+        raise UncregError(
+            f"{encoder.name} is quantized, and needs kernels that PyTorch lacks. Use the original encoder."
+        )
     if layers:
         config.num_hidden_layers = layers
     config.use_cache = False  # a decoder's keys and values serve only to generate text
     # For any fault of the hub, the library would say that there are no weights.
     find_file(encoder, modules_of(encoder).folder or "", "model.safetensors")
     options = {"output_loading_info": True, "ignore_mismatched_sizes": True, **_NO_HUB_KERNELS}
-    with PROCESS_LOCK:
+    # RWKV and a few others ask for a kernel whatever the options say, and do without if that fails.
+    with PROCESS_LOCK, patch("transformers.integrations.hub_kernels.get_kernel", None, create=True):
         whole, report = _open(
             encoder, AutoModel.from_pretrained, config=config, dtype=torch.float32, **options
         )
@@ -140,7 +147,7 @@ def positions_of(config: Any, default: int) -> int:
     positions: int = getattr(config, "max_position_embeddings", -1)
     return positions if positions > 0 else default
 
-# %% ../../nbs/api/encoders/pytorch.ipynb #009b0a83
+# %% ../../nbs/api/encoders/pytorch.ipynb #6fbee88b
 def as_tensors(batch: dict[str, Array], device: torch.device) -> dict[str, Tensor]:
     """A padded batch, on a device."""
     return {name: torch.from_numpy(values).to(device) for name, values in batch.items()}
@@ -166,18 +173,17 @@ class TorchRuntime:
 
     def __call__(self, batch: dict[str, Array]) -> States:
         with torch.inference_mode(), mixed_precision(self.device):
-            states = last_and_middle(self.transformer, as_tensors(batch, self.device))
-        return States(*(layer.cpu().numpy() for layer in states))
+            return States(*last_and_middle(self.transformer, as_tensors(batch, self.device)))
 
 
 def _frozen(encoder: EncoderId, device: torch.device, precision: str) -> TorchRuntime:
-    transformer = load_transformer(encoder).requires_grad_(False).to(device).eval()
+    transformer = load_transformer(encoder).requires_grad_(False).eval()
     for module in transformer.modules():
         if precision == "bf16" and isinstance(module, nn.Linear):
             module.to(torch.bfloat16)
-    return TorchRuntime(transformer, device)
+    return TorchRuntime(placed(transformer, device), device)
 
-# %% ../../nbs/api/encoders/pytorch.ipynb #5c7334ce
+# %% ../../nbs/api/encoders/pytorch.ipynb #4b6a7fd2
 @dataclass(frozen=True)
 class _LibraryEncoder:
     network: Any
@@ -185,7 +191,7 @@ class _LibraryEncoder:
     def __call__(
         self, texts: Sequence[str], prompt: str = "", max_tokens: int = 0, with_tokens: bool = False
     ) -> list[Encoded]:
-        with PROCESS_LOCK:
+        with PROCESS_LOCK, needs_memory("while encoding"):
             vectors = self.network.encode(list(texts), prompt=prompt, show_progress_bar=False)
         return [Encoded(vector, vector, projected(vector[None])) for vector in unit_length(vectors)]
 
@@ -202,9 +208,9 @@ def load_sentence_encoder(
         from sentence_transformers import SentenceTransformer
 
         network = open_pretrained(
-            encoder, SentenceTransformer, device=str(device), model_kwargs=dict(_NO_HUB_KERNELS)
+            encoder, SentenceTransformer, device="cpu", model_kwargs=dict(_NO_HUB_KERNELS)
         )
-        return _LibraryEncoder(network.float().eval())
+        return _LibraryEncoder(placed(network.float().eval(), device))
     runtime = _frozen(encoder, device, precision)
     tokenizer, config = as_tokenizer(load_pretrained_tokenizer(encoder)), runtime.transformer.config
     max_length = modules.max_length or min(tokenizer.max_length, positions_of(config, LONGEST_WINDOW))

@@ -5,30 +5,31 @@
 # %% auto #0
 __all__ = ['Encoded', 'projected', 'SentenceEncoder']
 
-# %% ../../nbs/api/encoders/sentences.ipynb #424e1c80
+# %% ../../nbs/api/encoders/sentences.ipynb #4fff5bdd
 import hashlib
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import islice
+from functools import cache, cached_property
+from itertools import islice, pairwise, repeat
 
 import numpy as np
 import scipy
 
 from ..core.arrays import Array
-from .batches import Sequences, by_length
+from .batches import Budget, Sequences
 from .layers import Layer
-from .pooling import POOLINGS, mean_pool, unit_length
-from .runtime import Runtime
+from .pooling import POOLINGS, unit_length
+from .runtime import OnDevice, Runtime, beside, on_host
 from .tokens import Tokenizer
 
-# %% ../../nbs/api/encoders/sentences.ipynb #5e318689
+# %% ../../nbs/api/encoders/sentences.ipynb #896f9874
 _TOKEN_WIDTH = 128
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """One text: unit-length `final` and `middle` vectors, `tokens` of the shape (tokens, 128), and a note."""
+    """One text: unit-length float32 `final` and `middle` vectors, (tokens, 128) float16 `tokens`, and a note."""
 
     final: Array
     middle: Array
@@ -36,13 +37,9 @@ class Encoded:
     note: str = ""
 
     def to_bytes(self) -> bytes:
-        sizes = np.array([len(self.final), len(self.middle), self.tokens.size], dtype="<i4")
-        parts = sizes, self.final.astype("<f4"), self.middle.astype("<f4"), self.tokens.astype("<f2")
-        return b"".join(part.tobytes() for part in parts) + self.note.encode()
-
-    def as_stored(self) -> "Encoded":
-        """Rounded as the cache rounds it."""
-        return self.from_bytes(self.to_bytes())
+        sizes = struct.pack("<3i", len(self.final), len(self.middle), self.tokens.size)
+        parts = np.asarray(self.final, "<f4"), np.asarray(self.middle, "<f4"), np.asarray(self.tokens, "<f2")
+        return b"".join([sizes, *map(np.ndarray.tobytes, parts), self.note.encode()])
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Encoded":
@@ -61,12 +58,14 @@ def _projection(width: int) -> Array:
     return np.asarray(rotation @ np.eye(width, _TOKEN_WIDTH), dtype=np.float32)
 
 
-def projected(states: Array) -> Array:
+def projected(states: OnDevice) -> Array:
     """A fixed rotation of (tokens, width) states onto 128 dimensions: scrambled signs, then a cosine transform."""
-    return np.asarray(states @ _projection(states.shape[1]))
+    return on_host(states @ beside(states, _projection(states.shape[1])), half=True)
 
-# %% ../../nbs/api/encoders/sentences.ipynb #f70e57b6
+# %% ../../nbs/api/encoders/sentences.ipynb #071336fa
 def _whole_text(windows: list[Encoded], note: str) -> Encoded:
+    if len(windows) == 1:
+        return Encoded(windows[0].final, windows[0].middle, windows[0].tokens, note)
     return Encoded(
         unit_length(np.mean([window.final for window in windows], axis=0)),
         unit_length(np.mean([window.middle for window in windows], axis=0)),
@@ -102,6 +101,10 @@ class SentenceEncoder:
     lowercase: bool = False
     pools_prompt: bool = True
 
+    @cached_property
+    def _budget(self) -> Budget:
+        return Budget(self.runtime.batch_tokens)
+
     def __call__(
         self, texts: Sequence[str], prompt: str = "", max_tokens: int = 0, with_tokens: bool = False
     ) -> list[Encoded]:
@@ -114,9 +117,10 @@ class SentenceEncoder:
         unpooled = 0
         if prompt and not self.pools_prompt:
             unpooled = len(self.tokenizer.single.before) + len(self.tokenizer.split([prompt])[0])
-        results: dict[int, Encoded] = {}
-        for rows in by_length(sequences.lengths, self.runtime.batch_tokens):
-            results.update(zip(rows, self._encode(sequences.batch(rows), unpooled, with_tokens), strict=True))
+        done = self._budget.map(
+            lambda rows: self._encode(sequences.batch(rows), unpooled, with_tokens), sequences.lengths
+        )
+        results = {row: item for rows, items in done for row, item in zip(rows.tolist(), items, strict=True)}
         in_order = (results[row] for row in range(len(results)))
         return [
             _whole_text(list(islice(in_order, len(own))), note)
@@ -126,16 +130,17 @@ class SentenceEncoder:
     def _encode(self, batch: dict[str, Array], unpooled: int, with_tokens: bool) -> list[Encoded]:
         """One batch of windows, whose first `unpooled` tokens are left out of the pooling."""
         states, lengths = self.runtime(batch), batch["attention_mask"].sum(1)
-        first_pooled = np.minimum(unpooled, lengths - 1)
-        is_pooled = np.arange(lengths.max()) >= first_pooled[:, None]
-        mask = (batch["attention_mask"] * is_pooled).astype(np.float32)
-        vectors = np.hstack([POOLINGS[mode](states.last, mask) for mode in self.poolings])
+        places, ends = np.arange(lengths.max()), lengths[:, None]
+        mask = ((np.minimum(unpooled, ends - 1) <= places) & (places < ends)).astype(np.float32)
+        vectors = np.hstack([on_host(POOLINGS[mode](states.last, mask)) for mode in self.poolings])
         for layer in self.layers:
             vectors = layer(vectors)
-        final, middle = unit_length(vectors), unit_length(mean_pool(states.middle, mask))
-        encoded = []
-        for row, length in enumerate(lengths):
-            inner = slice(1, length - 1) if length > 2 else slice(length)  # without [CLS] and [SEP]
-            tokens = projected(states.last[row, inner]) if with_tokens else np.empty((0, _TOKEN_WIDTH))
-            encoded.append(Encoded(final[row], middle[row], tokens))
-        return encoded
+        final = unit_length(vectors).astype(np.float32)
+        middle = unit_length(on_host(POOLINGS["mean"](states.middle, mask)))
+        if not with_tokens:
+            return list(map(Encoded, final, middle, repeat(np.empty((0, _TOKEN_WIDTH), np.float16))))
+        edge = ends > 2  # [CLS] and [SEP] are left out, unless they are all there is
+        is_kept = (edge <= places) & (places < ends - edge)
+        tokens = projected(states.last[is_kept.nonzero()])
+        starts = pairwise([0, *is_kept.sum(1).cumsum().tolist()])
+        return list(map(Encoded, final, middle, [tokens[start:end] for start, end in starts]))

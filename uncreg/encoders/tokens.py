@@ -6,10 +6,11 @@
 __all__ = ['CUT', 'UNREADABLE', 'Ids', 'Inputs', 'join_notes', 'notes_by_row', 'Template', 'fair_shares', 'Tokenizer',
            'split_with']
 
-# %% ../../nbs/api/encoders/tokens.ipynb #919d0b57
+# %% ../../nbs/api/encoders/tokens.ipynb #7be7772a
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,11 +19,12 @@ from ..core.arrays import Array, blocks
 from ..core.errors import UncregError
 from ..core.storage import stored
 
-# %% ../../nbs/api/encoders/tokens.ipynb #a3a8d9e9
+# %% ../../nbs/api/encoders/tokens.ipynb #eb7940d9
 CUT = "cut to the encoder's window"
 UNREADABLE = "has characters that the encoder does not know"
 
 
+@lru_cache  # nearly all rows have the same few
 def join_notes(*notes: str) -> str:
     """Several notes on one row as one, without repeats."""
     return "; ".join(dict.fromkeys(part for note in notes for part in note.split("; ") if part))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fit_plan', 'fine_tune', 'refit', 'choices']
 
-# %% ../../nbs/api/methods/fine_tuning.ipynb #740f1ab9
+# %% ../../nbs/api/methods/fine_tuning.ipynb #cc57f576
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,7 @@ from ..core.arrays import Array
 from ..core.errors import UncregError
 from ..data.examples import Examples
 from ..encoders.batches import Sequences
-from ..encoders.devices import pick_device, precision_of
+from ..encoders.devices import pick_device, placed, precision_of
 from ..encoders.hub import EncoderId
 from ..encoders.pytorch import load_config
 from ..heads.neural import divergence
@@ -83,7 +83,7 @@ def _training_loss(
     loss = (torch.stack(draws) * weights[rows]).mean()
     return loss + divergence(network.head) / len(targets) if bayesian else loss
 
-# %% ../../nbs/api/methods/fine_tuning.ipynb #fcabf3de
+# %% ../../nbs/api/methods/fine_tuning.ipynb #67fc2b53
 def fit_plan(
     job: Job, architecture: Architecture, plan: Plan, dev: Examples | None
 ) -> tuple[Trained, list[float]]:
@@ -91,7 +91,7 @@ def fit_plan(
     assert job.encoder is not None
     start, device = _start(job, architecture), pick_device(job.device)
     with seeded(job.seed, device):
-        network = Network(job.encoder, architecture).to(device)
+        network = placed(Network(job.encoder, architecture), device)
     own = network.state_dict()
     inherited = {
         name: weight
@@ -134,7 +134,7 @@ def fit_plan(
         plan,
         job.settings.smoothing,
         device.type,
-        precision_of(device),
+        precision_of(device, training=True),
         offset,
         unit,
         weights,
@@ -142,7 +142,7 @@ def fit_plan(
         *([network.prompt] if network.prompt else []),
         *inherited.values(),
     )
-    errors = train(network, loss, network.sequences * lengths, None if dev is None else dev_error, plan, key)
+    errors = train(network, loss, lengths, None if dev is None else dev_error, plan, key)
     learnt = {name: weight.numpy() for name, weight in trainable(network).items()}
     return Trained(job.encoder, architecture, inherited | learnt, offset, unit), errors
 

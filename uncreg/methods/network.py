@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Network', 'network_of', 'exported_network']
 
-# %% ../../nbs/api/methods/network.ipynb #2eec0bf7
+# %% ../../nbs/api/methods/network.ipynb #8416ddbb
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
@@ -19,8 +20,8 @@ from torch import Tensor, nn
 from ..core.arrays import Array
 from ..core.errors import UncregError, first_few
 from ..data.rows import Rows
-from ..encoders.batches import Sequences, by_length
-from ..encoders.devices import PROCESS_LOCK, batch_tokens, mixed_precision, pick_device
+from ..encoders.batches import Budget, Sequences
+from ..encoders.devices import PROCESS_LOCK, batch_tokens, mixed_precision, pick_device, placed
 from ..encoders.graphs import CPU, GraphWriter
 from ..encoders.hub import EncoderId
 from uncreg.encoders.pytorch import (
@@ -37,7 +38,7 @@ from .trained import ExportedNetwork, batch_of, read_rows
 from .trained import Trained as Trained
 from ..training.dropout import seeded
 
-# %% ../../nbs/api/methods/network.ipynb #a559dd13
+# %% ../../nbs/api/methods/network.ipynb #6a1b2b56
 def _freeze(transformer: Any, architecture: Architecture) -> None:
     if architecture.fixed_tokens or transformer.config.vocab_size > 100_000:
         transformer.get_input_embeddings().requires_grad_(False)
@@ -76,12 +77,13 @@ class Network(nn.Module):
         if architecture.bayesian:
             make_bayesian(self.head)
         self.max_length = min(architecture.max_length, self.tokenizer.max_length, positions)
+        self._budgets: dict[torch.device, Budget] = {}
         self.eval()
 
     @property
-    def sequences(self) -> int:
-        """How many the encoder reads for each row."""
-        return self.architecture.sequences
+    def budget(self) -> Budget:
+        """For inference on its present device."""
+        return self._budgets.setdefault(self.device, Budget(batch_tokens(self.device)))
 
     @property
     def device(self) -> torch.device:
@@ -111,19 +113,19 @@ class Network(nn.Module):
     ) -> tuple[Array, Array]:
         """What `compute` gives for each row, by default the head's outputs; and the rows' notes.
         With `copies`, each row has that many results, one after another."""
-        compute = compute or self.outputs
         tokens, lengths, notes = self.read(rows)
-        batches = list(by_length(lengths.repeat(copies), batch_tokens(self.device)))
+        of_rows = partial(compute or self.outputs, tokens)
         with self.lock, mixed_precision(self.device):
-            results = torch.cat([compute(tokens, batch // copies) for batch in batches])
+            done = self.budget.map(lambda batch: of_rows(batch // copies), lengths.repeat(copies))
+        batches, results = zip(*done, strict=True)
         original_order = np.argsort(np.concatenate(batches))
-        return results.float().cpu().numpy()[original_order].astype(float), notes
+        return torch.cat(results).float().cpu().numpy()[original_order].astype(float), notes
 
     def features(self, rows: Rows) -> tuple[Array, Array]:
         """What a linear head reads, and the rows' notes."""
         return self.infer(rows, lambda tokens, batch: self.head.features(*self.states(tokens, batch)))
 
-# %% ../../nbs/api/methods/network.ipynb #51ae9731
+# %% ../../nbs/api/methods/network.ipynb #f3c67e64
 def _build(trained: Trained) -> Network:
     with seeded(0, CPU):  # leaves the caller's random state alone
         network = Network(trained.encoder, trained.architecture)
@@ -156,7 +158,7 @@ def network_of(trained: Trained, device: str | None) -> Network:
             _built[trained] = _built.get(trained) or _build(trained)
     network = _built[trained]
     with network.lock:
-        return network.to(pick_device(device))
+        return placed(network, pick_device(device))
 
 # %% ../../nbs/api/methods/network.ipynb #99f6b24f
 def exported_network(trained: Trained, features: bool, writer: GraphWriter) -> ExportedNetwork:

@@ -54,16 +54,16 @@ class Architecture:
         """How many the encoder reads for each row."""
         return (1 + self.separate) * (self.choices or 1)
 
-# %% ../../nbs/api/methods/trained.ipynb #564529d3
+# %% ../../nbs/api/methods/trained.ipynb #10a7fdbd
 def read_rows(
     rows: Rows, architecture: Architecture, tokenizer: Tokenizer, prompt: str, max_length: int
 ) -> tuple[Sequences, Array, Array]:
-    """The tokens, and each row's length and note."""
+    """The tokens, and each row's length and note. A length counts all of a row's sequences, padded alike."""
     texts = rows.as_pairs().texts.T
     first, *later = [texts.ravel().tolist()] if architecture.separate else texts.tolist()
     inputs, notes = tokenizer.joined([[prompt + text for text in first], *later], max_length)
     tokens = Sequences(inputs, tokenizer.pad)
-    lengths = tokens.lengths.reshape(-1, len(rows)).max(0)
+    lengths = architecture.sequences * tokens.lengths.reshape(-1, len(rows)).max(0)
     return tokens, lengths, notes_by_row(np.array(notes, dtype=object).reshape(-1, len(rows)))
 
 

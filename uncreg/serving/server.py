@@ -17,7 +17,7 @@ from ..models.saving import open_models
 from .app import create_app, is_loopback
 from .service import Service
 
-# %% ../../nbs/api/serving/server.ipynb #7caa6d1c
+# %% ../../nbs/api/serving/server.ipynb #031f22ce
 def token_for(host: str) -> str | None:
     """The token in the environment, which any host but loopback needs."""
     token = os.environ.get("UNCREG_TOKEN", "").strip()
@@ -49,7 +49,6 @@ def serve_model(
 ) -> None:
     """Answer requests until the process is told to stop."""
     token = token_for(host)
-    os.environ.setdefault("UNCREG_PRECISION", "fp32")
     os.environ["UNCREG_CACHE_GB"] = "0"
     service = Service(open_models(path, encoder), device)
     app = create_app(service, token)

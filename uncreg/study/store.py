@@ -29,7 +29,7 @@ from ..core.files import atomic_file, write_text
 from ..methods.registry import METHODS
 from ..tables.writers import strict_json
 
-# %% ../../nbs/api/study/store.ipynb #ba564db3
+# %% ../../nbs/api/study/store.ipynb #ca97f404
 STORE_VERSION = 1
 # What a run's function returns: tables by name, and what it chose.
 Result: TypeAlias = tuple[dict[str, pd.DataFrame], dict[str, Any]]
@@ -90,7 +90,8 @@ def hardware(device: str | None = None) -> str:
         if place.type == "cuda"
         else f"{found[1] if found else platform.machine()}, {os.cpu_count()} cores"
     )
-    return f"{name} ({place.type}, {precision_of(place)})"
+    precisions = dict.fromkeys(precision_of(place, training) for training in (False, True))
+    return f"{name} ({place.type}, {', trained in '.join(precisions)})"
 
 
 def execute(run: Run, device: str | None) -> Result:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['stochastic', 'seeded']
 
-# %% ../../nbs/api/training/dropout.ipynb #b86855d4
+# %% ../../nbs/api/training/dropout.ipynb #cb8cd0e3
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -15,10 +15,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ..encoders.devices import PROCESS_LOCK, mixed_precision
+from ..encoders.devices import PROCESS_LOCK
 
-# %% ../../nbs/api/training/dropout.ipynb #227ef02a
+# %% ../../nbs/api/training/dropout.ipynb #9743242a
 def _drop(values: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    if values.device.type != "cpu":  # a GPU draws a mask in no time
+        return nn.functional.dropout(values, p, training)
     threshold = min(round(256 * p), 255)
     if not training or not threshold:
         return values
@@ -27,18 +29,22 @@ def _drop(values: Tensor, p: float = 0.5, training: bool = True, inplace: bool =
     keep = random_bytes.ge_(threshold).to(values.dtype)
     return values * keep.mul_(256 / (256 - threshold))
 
-# %% ../../nbs/api/training/dropout.ipynb #17d8756f
+# %% ../../nbs/api/training/dropout.ipynb #5d026cc3
 def _attend(
     query: Tensor,
     key: Tensor,
     value: Tensor,
     attn_mask: Tensor | None = None,
-    *,
-    dropout_p: float,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
     scale: float | None = None,
-    **_: Any,
+    enable_gqa: bool = False,
 ) -> Tensor:
+    if enable_gqa:  # several heads of queries share a head of keys
+        key, value = (part.repeat_interleave(query.shape[-3] // key.shape[-3], -3) for part in (key, value))
     scores = (query * (scale or query.shape[-1] ** -0.5)) @ key.transpose(-1, -2)
+    if is_causal:
+        attn_mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril()
     if attn_mask is not None:
         scores = scores.masked_fill(~attn_mask, -1e9) if attn_mask.dtype == torch.bool else scores + attn_mask
     return _drop(scores.softmax(-1), dropout_p) @ value
@@ -51,17 +57,17 @@ class _CheapDropout(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is nn.functional.dropout:
             func = _drop
-        elif func is nn.functional.scaled_dot_product_attention and kwargs.get("dropout_p"):
-            func = func if kwargs.get("is_causal") or kwargs.get("enable_gqa") else _attend
+        elif func is nn.functional.scaled_dot_product_attention:
+            func = _attend if kwargs.get("dropout_p") or any(args[4:5]) else func
         return func(*args, **kwargs)
 
-# %% ../../nbs/api/training/dropout.ipynb #8eb93ef1
+# %% ../../nbs/api/training/dropout.ipynb #ff4a5fc4
 @contextmanager
 def stochastic(network: nn.Module, device: torch.device) -> Iterator[None]:
-    """A block with *all* dropout on, attention's included, in mixed precision. Afterwards it is off again."""
+    """A block with *all* dropout on, attention's included. Afterwards it is off again."""
     network.train()
     try:
-        with mixed_precision(device), _CheapDropout() if device.type == "cpu" else nullcontext():
+        with nullcontext() if device.type == "cuda" else _CheapDropout():
             yield
     finally:
         network.eval()
@@ -70,12 +76,11 @@ def stochastic(network: nn.Module, device: torch.device) -> Iterator[None]:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """A block that repeats, and leaves the caller's random state as it was. Other threads wait for it."""
-    with (
-        PROCESS_LOCK,
-        torch.random.fork_rng(
-            [] if device.type == "cpu" else [device.index or 0],
-            device_type=None if device.type == "cpu" else device.type,
-        ),
-    ):
-        torch.manual_seed(seed)
+    with PROCESS_LOCK, torch.random.fork_rng([device] * (device.type != "cpu"), device_type=device.type):
+        torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would reseed every card too
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        elif device.type == "mps":
+            torch.mps.manual_seed(seed)
         yield

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Sentences', 'SenseModel']
 
-# %% ../../../nbs/api/study/senses/model.ipynb #c1692bef
+# %% ../../../nbs/api/study/senses/model.ipynb #5582e674
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -16,8 +16,7 @@ from torch.nn import functional
 
 from ...core.arrays import Array, blocks
 from ...core.progress import progress
-from ...encoders.batches import Sequences, by_length
-from ...encoders.devices import batch_tokens
+from ...encoders.batches import Sequences
 from ...encoders.frozen import encode
 from ...encoders.hub import EncoderId
 from ...encoders.pooling import mean_pool
@@ -26,7 +25,7 @@ from ...methods.network import Architecture, Network
 from .benchmark import Instance
 from .inventory import Inventory
 
-# %% ../../../nbs/api/study/senses/model.ipynb #98c64549
+# %% ../../../nbs/api/study/senses/model.ipynb #a6ee393d
 class Sentences:
     """Instances, grouped by sentence and tokenized, with each one's candidate senses as rows of `glosses`."""
 
@@ -107,7 +106,7 @@ class SenseModel(nn.Module):
     @torch.no_grad()
     def infer(self, sentences: Sentences) -> tuple[Array, Array]:
         """The logits and the vector of every instance."""
-        batches = by_length(sentences.tokens.lengths, batch_tokens(self.context.device))
-        rows, logits, words = zip(*(self(sentences, batch) for batch in batches), strict=True)
+        done = self.context.budget.map(lambda batch: self(sentences, batch), sentences.tokens.lengths)
+        rows, logits, words = zip(*(result for _, result in done), strict=True)
         order = np.argsort(np.concatenate(rows))
         return torch.cat(logits).cpu().numpy()[order], torch.cat(words).float().cpu().numpy()[order]
