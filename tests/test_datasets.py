@@ -50,6 +50,14 @@ def test_every_system_is_rated_on_every_item(name, systems, items):
         assert np.allclose(frame.filter(like="rater").mean(axis=1), frame.score)
 
 
+@needs_data
+def test_the_sets_of_verdicts_are_read_whole():
+    battles, answers = (load_dataset(name)["all"] for name in ("pandalm", "nq301"))
+    assert (len(battles), battles.item.nunique(), battles.chatgpt.isna().sum()) == (999, 170, 25)
+    assert set(battles.score) == {0, 0.5, 1} and (battles.score == battles.chatgpt).mean() > 0.65
+    assert (len(answers), answers.item.nunique(), answers.score.sum()) == (1490, 301, 816)
+
+
 @pytest.fixture
 def served(tmp_path, monkeypatch):
     """A pinned file on a loopback server."""

@@ -5,23 +5,27 @@
 # %% auto #0
 __all__ = ['estimate']
 
-# %% ../../nbs/api/cli/estimate.ipynb #a3caafb4
+# %% ../../nbs/api/cli/estimate.ipynb #7390cc09
 import sys
 from typing import Annotated, Any
 
 from typer import Option
 
-from .options import Data, Device, Encoder, Json, Report, Seed, command
+from .options import Data, Device, Encoder, Json, Report, Seed, command, listed_levels
 from ..core.errors import UncregError
 
-# %% ../../nbs/api/cli/estimate.ipynb #b00b771f
+# %% ../../nbs/api/cli/estimate.ipynb #c9322c67
+def _columns(text: str) -> Any:
+    return Option(metavar="COL", help=text)
+
+
 @command(columns=("text", "label", "feature"))
 def estimate(
     data: Data,
     reading: Any,
     score: Annotated[
         list[str] | None,
-        Option(metavar="COL", help="A judge's or a metric's scores; repeat it to combine several."),
+        _columns("A judge's or a metric's scores or verdicts; repeat it to combine several."),
     ] = None,
     model: Annotated[
         str | None,
@@ -31,11 +35,33 @@ def estimate(
             help="Score the rows with a saved model. With --text alone, one is cross-fitted.",
         ),
     ] = None,
-    by: Annotated[
-        str | None, Option(metavar="COL", help="The groups to compare, such as systems or months.")
+    labels: Annotated[str | None, Option(metavar="FILE", help="A second file that has the labels.")] = None,
+    ids: Annotated[
+        list[str] | None, Option("--id", metavar="COL", help="What names a row in both files.")
     ] = None,
-    item: Annotated[
-        str | None, Option(metavar="COL", help="The input that rows of different groups share.")
+    levels: Annotated[
+        str | None,
+        Option(metavar="A,B", help="The verdicts, from worst to best. They are spread from 0 to 1."),
+    ] = None,
+    score_range: Annotated[
+        tuple[float, float] | None,
+        Option("--range", metavar="LOW HIGH", help="The labels' scale. Labels outside it are left out."),
+    ] = None,
+    by: Annotated[
+        list[str] | None, _columns("The groups to rank, such as systems; repeat it for combinations.")
+    ] = None,
+    versus: Annotated[
+        list[str] | None, _columns("The system that each row sets against the one in --by.")
+    ] = None,
+    item: Annotated[list[str] | None, _columns("The input that rows of different groups share.")] = None,
+    group: Annotated[list[str] | None, _columns("Rows that share a value are not independent.")] = None,
+    drawn_by: Annotated[
+        list[str] | None,
+        _columns("The labelled rows were drawn within each value of this column, or of the label."),
+    ] = None,
+    time: Annotated[list[str] | None, _columns("Dates or numbers, for a trend.")] = None,
+    every: Annotated[
+        str | None, Option(metavar="PERIOD", help="For --time: day, week, month, quarter or year.")
     ] = None,
     threshold: Annotated[
         float | None, Option(metavar="T", help="Estimate the share of labels below T.")
@@ -53,17 +79,35 @@ def estimate(
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
-    """Estimate means and their differences from a few random labels and many scores."""
+    """Estimate means, pass rates, ratings or a trend from a few random labels and many scores."""
     from uncreg.tables.writers import strict_json
     from uncreg.workflows.estimate import Question, estimate_file
     from uncreg.workflows.writing import Writing
 
     if as_json and out == "-":
         raise UncregError("--json and --out - would both write to standard output. Give one of them.")
+    question = Question(
+        score=score or (),
+        by=by or (),
+        versus=versus or (),
+        item=item or (),
+        group=group or (),
+        time=time or (),
+        drawn_by=drawn_by or (),
+        labels=labels,
+        id=ids or (),
+        levels=listed_levels(levels),
+        score_range=score_range,
+        model=model,
+        every=every,
+        threshold=threshold,
+        width=width,
+        level=level,
+    )
     averages = estimate_file(
         data,
         reading,
-        Question(score or (), model, by, item, threshold, width, level),
+        question,
         writing=None if out is None else Writing(out),
         report=report,
         seed=seed,

@@ -28,17 +28,17 @@ from uncreg.cli.options import (
 )
 from ..core.errors import UncregError, counted
 
-# %% ../../nbs/api/cli/select.ipynb #1f925689
+# %% ../../nbs/api/cli/select.ipynb #21ca4b38
 def _select_at_random(paths: list[str], reading: Any, writing: Any, **options: Any) -> None:
     from uncreg.workflows.draw import draw_file
 
     drawn, rows = draw_file(paths[-1], reading, writing, model=paths[0] if paths[1:] else None, **options)
     advice = "They come first: fill in their labels, and give the file to `uncreg estimate`."
     if not options["whole"]:
-        advice = "`uncreg estimate` needs the other rows in the same file, and --whole writes them."
+        advice = "Fill in their labels, and give this file to `uncreg estimate POOL` as --labels, with an --id. Or keep all rows in one file with --whole."
     print_outcome(f"Drew {drawn:,} of {counted(rows, 'row')} at random. {advice}", writing)
 
-# %% ../../nbs/api/cli/select.ipynb #89c64732
+# %% ../../nbs/api/cli/select.ipynb #e483ce80
 @command(cluster=True, columns=("text", "feature", "category", "label"))
 def select(
     paths: Annotated[
@@ -60,9 +60,15 @@ def select(
     random: Annotated[
         bool, Option("--random", help="Draw the N rows at random, as `estimate` needs them.")
     ] = False,
-    by: Annotated[str | None, Option(metavar="COL", help="For --random, draw N in each group.")] = None,
+    by: Annotated[list[str] | None, Option(metavar="COL", help="For --random, draw N in each group.")] = None,
+    drawn_by: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COL", help="For --random, draw N for each value, such as each of a judge's verdicts."
+        ),
+    ] = None,
     item: Annotated[
-        str | None,
+        list[str] | None,
         Option(metavar="COL", help="For --random, draw N of these inputs, the same for every group."),
     ] = None,
     whole: Annotated[
@@ -86,11 +92,10 @@ def select(
             raise UncregError(
                 "--random takes --to-label N, and neither --confident nor --exclude. It skips the rows that have a --label."
             )
-        return _select_at_random(
-            paths, reading, writing, count=to_label, by=by, item=item, whole=whole, seed=seed
-        )
-    if by or item or whole:
-        raise UncregError("--by, --item and --whole are for --random.")
+        columns = {"by": by or (), "drawn_by": drawn_by or (), "item": item or ()}
+        return _select_at_random(paths, reading, writing, count=to_label, whole=whole, seed=seed, **columns)
+    if by or drawn_by or item or whole:
+        raise UncregError("--by, --drawn-by, --item and --whole are for --random.")
     from uncreg.workflows.select import select_file
 
     model, pool = paths

@@ -15,7 +15,7 @@ import pandas as pd
 from ..core.errors import UncregError, suggestion
 from . import class_readers, readers, system_readers
 
-# %% ../../nbs/api/datasets/registry.ipynb #325e76d4
+# %% ../../nbs/api/datasets/registry.ipynb #17010931
 @dataclass(frozen=True)
 class Dataset:
     """How to read a set, and what to know before using it. `needs` is a file that only its owners give out."""
@@ -135,6 +135,20 @@ DATASETS = {
         "coherence of 11 systems' stories, by people and five LLM judges; no texts",
         (1, 5),
         "Chhun, Suchanek and Clavel 2024",
+        "MIT",
+    ),
+    "pandalm": Dataset(
+        system_readers.read_pandalm,
+        "pairwise verdicts on five systems, by people and GPT-3.5; no texts",
+        (0, 1),
+        "Wang et al. 2024",
+        "Apache 2.0",
+    ),
+    "nq301": Dataset(
+        system_readers.read_nq301,
+        "acceptable answers to questions, by people and GPT-4; no texts",
+        (0, 1),
+        "Kamalloo, Dziri, Clarke and Rafiei 2023",
         "MIT",
     ),
     "mqm": Dataset(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LEVEL', 'ROWS', 'LABEL_COUNTS', 'THRESHOLDS', 'Source', 'source_of', 'ppi_interval', 'simulate', 'estimation_runs']
 
-# %% ../../nbs/api/study/estimation.ipynb #5bf45c3e
+# %% ../../nbs/api/study/estimation.ipynb #d632fd0d
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,9 +18,10 @@ import pandas as pd
 from ..core.arrays import Array
 from ..core.errors import UncregWarning
 from ..datasets.registry import load_dataset
-from ..estimation.estimate import Estimates, estimate
-from ..estimation.intervals import student_interval, wilson_interval
+from ..estimation.estimate import estimate
+from ..estimation.intervals import leaning_interval, wilson_interval
 from ..estimation.mean import satterthwaite
+from ..estimation.result import Estimates
 from .profiles import Profile, checkout
 from .store import Result, Run
 
@@ -62,11 +63,11 @@ def source_of(data: str) -> Source:
     judge = list(table["chatgpt"].to_numpy()) if data == "hanna" else None
     return Source(list(table["score"].to_numpy()), judge, paired=True)
 
-# %% ../../nbs/api/study/estimation.ipynb #b677e45c
+# %% ../../nbs/api/study/estimation.ipynb #df5bb91c
 def _labels_alone(labels: Array, paired: bool, threshold: float) -> dict[str, list[Any]]:
     n, gaps = labels.shape[1], labels[0] - labels[1]
     variances, dfs = labels.var(axis=1, ddof=1) / n, np.full(2, n - 1)
-    means = list(zip(*student_interval(labels.mean(axis=1), variances, dfs, LEVEL), strict=True))
+    means = list(zip(*leaning_interval(labels.mean(axis=1), variances, dfs, 0, LEVEL), strict=True))
     variance, df = (
         (gaps.var(ddof=1) / n, dfs[0]) if paired else (variances.sum(), satterthwaite(variances, dfs))
     )
@@ -74,7 +75,7 @@ def _labels_alone(labels: Array, paired: bool, threshold: float) -> dict[str, li
     return {
         "mean": means[:1],
         "mean of two": means,
-        "difference": [student_interval(gaps.mean(), variance, df, LEVEL)],
+        "difference": [leaning_interval(gaps.mean(), variance, df, 0, LEVEL)],
         "share": list(zip(*shares, strict=True)),
     }
 

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['RANDOM', 'random_draw', 'draw_file']
 
-# %% ../../nbs/api/workflows/draw.ipynb #b1006a56
+# %% ../../nbs/api/workflows/draw.ipynb #61cae407
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,8 @@ from ..core.errors import UncregError, counted, first_few, warn
 from ..data.examples import PSEUDO, SELECTED, SOURCE_COLUMN
 from ..tables.numbers import parse_number
 from ..tables.table import Table
-from .measurements import has_names, names_in
 from .reading import Reading
+from .sheets import DRAWN_BY_COLUMN, draw_record, has_names, names_in
 from .writing import Writing
 
 # %% ../../nbs/api/workflows/draw.ipynb #5a231c22
@@ -49,7 +50,7 @@ def random_draw(groups: Array, items: Array, labelled: Array, count: int, seed: 
     rows = rows.assign(rank=rows.groupby("group")["turn"].rank(method="dense"))
     return np.asarray(rows[rows["rank"] <= count].sort_values(["rank", "turn"], kind="stable").index)
 
-# %% ../../nbs/api/workflows/draw.ipynb #ba3567dc
+# %% ../../nbs/api/workflows/draw.ipynb #05ae56c6
 def _is_label(cell: object) -> bool:
     """Whether a cell holds something other than a blank or a mark such as `NA`."""
     try:
@@ -69,18 +70,19 @@ def _drawn_places(
     cells: pd.DataFrame,
     labelled: Array,
     count: int,
-    by: str | None,
-    item: str | None,
+    by: Sequence[str],
+    drawn_by: Sequence[str],
+    item: Sequence[str],
     seed: int,
 ) -> pd.Index:
-    places, groups, items = cells.index.to_numpy(), names_in(cells, by), names_in(cells, item)
-    kept = has_names(table, places, {by: groups, item: items})
-    places, groups, items = places[kept], groups[kept], (items if item else places)[kept]
+    kept, by = has_names(table, cells, [*by, *item]), [*by, *drawn_by]
+    places, groups = cells.index.to_numpy()[kept], names_in(cells, by)[kept]
+    items = names_in(cells, item)[kept] if item else places
     if not len(drawn := random_draw(groups, items, labelled[kept], count, seed)):
         raise UncregError(f"{table.source.name} has no unlabelled row to draw.")
     taken = pd.Series(items[drawn]).groupby(groups[drawn]).nunique().reindex(pd.unique(groups), fill_value=0)
     if len(short := taken.index[taken < count]):
-        where = first_few((repr(name[:40]) for name in short), "group") if by else table.source.name
+        where = first_few((repr(name[:200]) for name in short), "group") if by else table.source.name
         warn(
             f"There are fewer than {counted(count, 'unlabelled item' if item else 'unlabelled row')} in {where}, so all were drawn."
         )
@@ -94,41 +96,48 @@ def draw_file(
     *,
     count: int,
     model: str | Path | None = None,
-    by: str | None = None,
-    item: str | None = None,
+    by: Sequence[str] = (),
+    drawn_by: Sequence[str] = (),
+    item: Sequence[str] = (),
     whole: bool = False,
     seed: int = 0,
 ) -> tuple[int, int]:
     """Write `count` random rows or items of each group, and return the numbers of rows drawn and read.
 
-    A saved `model` only names the columns of labels.
+    Each combination of `by` and `drawn_by` is a group. An empty cell leaves its row out in `by`, and is a
+    value like any other in `drawn_by`. A saved `model` only names the columns of labels.
     """
     if count < 1:
         raise UncregError(f"--to-label must be at least 1; got {count}.")
     writing.check([path], model)
-    table = Table(path, [*reading.columns.text, *filter(None, (by, item))], reading.options)
-    by, item = (None if name is None else table.find(name) for name in (by, item))
+    table = Table(path, [*reading.columns.text, *by, *drawn_by, *item], reading.options)
+    by, drawn_by, item = map(table.find_all, (by, drawn_by, item))
     names = reading.columns.label or (_labels_of(model) if model else ()) or ("label",)
     present = [table.find(name) for name in names if table.has(name) or name.isdecimal()]
     added = {name: pa.float64() for name in names if not (table.has(name) or name.isdecimal())}
 
+    if set(present) & {*by, *drawn_by}:
+        raise UncregError("Rows that have no label yet cannot be drawn by it. Draw by the judge's verdict.")
     cells = pd.concat(table.chunks())
     source = table.find(SOURCE_COLUMN) if table.has(SOURCE_COLUMN) else SOURCE_COLUMN
-    cells = cells.assign(**{name: None for name in (*added, source) if name not in cells})
+    cells = cells.assign(**{name: None for name in (*added, source, DRAWN_BY_COLUMN) if name not in cells})
     labelled = cells[present].map(_is_label).any(axis=1) & ~cells[source].isin([PSEUDO, SELECTED])
-    drawn = _drawn_places(table, cells, labelled.to_numpy(dtype=bool), count, by, item, seed)
+    drawn = _drawn_places(table, cells, labelled.to_numpy(dtype=bool), count, by, drawn_by, item, seed)
     if len(guessed := drawn[cells.loc[drawn, source] == PSEUDO]):
         warn(
             f"Cleared the model's own label in {counted(len(guessed), 'drawn row')}, to make room for a real one."
         )
         cells.loc[guessed, present] = None
     cells.loc[drawn, source] = RANDOM
+    added[source] = pa.string()
+    if by or drawn_by:
+        cells.loc[drawn, DRAWN_BY_COLUMN], added[DRAWN_BY_COLUMN] = draw_record([*by, *drawn_by]), pa.string()
     parts = [cells.loc[drawn], *([cells.drop(drawn)] if whole else [])]
     writing.write(
         table,
         table.find_all(reading.columns.text),
         parts,
-        added | {source: pa.string()},
+        added,
         sum(map(len, parts)),
     )
     return len(drawn), len(cells)

@@ -5,84 +5,96 @@
 # %% auto #0
 __all__ = ['Question', 'estimate_file']
 
-# %% ../../nbs/api/workflows/estimate.ipynb #507be7f1
+# %% ../../nbs/api/workflows/estimate.ipynb #622b1eee
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from ..core.errors import UncregError, UncregWarning, check_share, warn
 from ..core.files import check_output, write_text
-from ..estimation.estimate import check_width, estimate
+from ..estimation.estimate import estimate, scale_of
+from ..estimation.result import check_width
 from ..reporting.averages import Averages
-from ..tables.table import Table
 from ..tables.writers import output_format, write_table
-from .measurements import Measurements, read_measurements
+from .measurements import Design, Measurements, read_measurements
 from .reading import Reading
 from .writing import Writing, model_files, types_of
 
-# %% ../../nbs/api/workflows/estimate.ipynb #8f40e39f
+# %% ../../nbs/api/workflows/estimate.ipynb #5c0c7966
 @dataclass(frozen=True)
-class Question:
+class Question(Design):
     """What to estimate, and from which scores. The fields are the flags of `uncreg estimate`."""
 
-    score: Sequence[str] = ()
     model: str | Path | None = None
-    by: str | None = None
-    item: str | None = None
+    every: str | None = None
     threshold: float | None = None
     width: float | None = None
     level: float = 0.9
+
+    def has_model(self, reading: Reading) -> bool:
+        """Whether the scores come from a saved or a cross-fitted model."""
+        return bool(self.model or reading.columns.text or reading.columns.feature)
 
     def check(self, reading: Reading) -> None:
         if not reading.columns.label:
             raise UncregError(
                 "Name the column of labels with --label. It is empty in the rows that have none."
             )
-        if bool(self.score) == bool(self.model or reading.columns.text or reading.columns.feature):
+        if self.score and self.has_model(reading):
             raise UncregError(
                 "Give one source of scores: --score COL for a judge's or a metric's, --model MODEL for a saved model's, or --text COL to learn from the labelled rows."
             )
+        if (self.labels is None) == bool(self.id):
+            raise UncregError(
+                "--labels FILE and --id COL go together: the id says which row each label is for."
+            )
+        if len(self.time) > 1:
+            raise UncregError("Give --time once.")
+        if self.versus and not len(self.by) == len(self.versus) == 1:
+            raise UncregError(
+                "Give --by and --versus once each: the columns of the first and of the second system."
+            )
+        if self.levels is not None and self.score_range:
+            raise UncregError("Give --levels or --range, not both. Levels are spread from 0 to 1.")
         check_share(self.level, "level")
+        if self.score_range:
+            scale_of(self.score_range)
         if self.width is not None:
             check_width(self.width)
 
-# %% ../../nbs/api/workflows/estimate.ipynb #a541228b
-def _read(path: str | Path, reading: Reading, question: Question) -> Measurements:
-    columns = replace(reading.columns, calibrate_by=())
-    wanted = [*columns.names(), *question.score, *filter(None, (question.by, question.item))]
-    return read_measurements(
-        Table(path, wanted, reading.options), columns, question.score, question.by, question.item
-    )
-
-
+# %% ../../nbs/api/workflows/estimate.ipynb #731c283c
 def _scored(
     path: str | Path, reading: Reading, question: Question, seed: int, encoder: str | None, device: str | None
-) -> Measurements:
-    if question.score:
-        return _read(path, reading, question)
+) -> tuple[Measurements, tuple[float, float] | None]:
+    """The rows with their scores, and the range of a saved model if it fits their labels."""
+    if not question.has_model(reading):
+        return read_measurements(path, reading, question), None
     from uncreg.models.fitting import FitOptions
     from uncreg.models.predictor import Predictor
     from uncreg.models.saving import open_model
     from uncreg.workflows.cross_fitting import cross_fitted, scored_by
 
     if question.model is None:
-        return cross_fitted(
-            _read(path, reading, question), FitOptions(encoder=encoder, seed=seed, device=device)
-        )
+        found = read_measurements(path, reading, question)
+        return cross_fitted(found, FitOptions(encoder=encoder, seed=seed, device=device)), None
     model = open_model(question.model, encoder, next(iter(reading.columns.label), ""))
     if model.task.name != "regression":
         raise UncregError(
             f"{question.model} does not predict one score. Write its predictions with `uncreg predict`, and give a column of numbers as --score."
         )
-    return scored_by(Predictor(model, device), _read(path, reading.for_model(model, labelled=True), question))
+    found = read_measurements(path, reading.for_model(model, labelled=True), question)
+    labels, ends = found.labels[~np.isnan(found.labels)], getattr(model.task, "score_range", None)
+    fits = ends and ends[0] <= labels.min() and labels.max() <= ends[1] and not np.isin(labels, [0, 1]).all()
+    return scored_by(Predictor(model, device), found), ends if fits else None
 
-# %% ../../nbs/api/workflows/estimate.ipynb #63ce36ca
+# %% ../../nbs/api/workflows/estimate.ipynb #8b15df7b
 @contextmanager
 def _kept_warnings() -> Iterator[list[str]]:
     """A list that holds the block's warnings once it has ended. They are raised as usual too."""
@@ -98,17 +110,6 @@ def _kept_warnings() -> Iterator[list[str]]:
             warn(message)
 
 
-def _report(averages: Averages, found: Measurements, options: dict[str, Any]) -> str:
-    from uncreg.reporting.forest import forest_page
-
-    with warnings.catch_warnings(action="ignore", category=UncregWarning):
-        labels_alone = estimate(found.labels, None, **options).groups
-    scores = pd.Series(found.scores[:, 0])
-    if averages.threshold is not None:
-        scores = (scores < averages.threshold).where(scores.notna()).astype(float)
-    return forest_page(averages, labels_alone, scores.groupby(found.groups, sort=False).mean().to_numpy())
-
-
 def estimate_file(
     path: str | Path,
     reading: Reading,
@@ -122,34 +123,31 @@ def estimate_file(
 ) -> Averages:
     """Answer a question about a file. `writing` gets the table of groups, and `report` an HTML page."""
     question.check(reading)
+    inputs = [path] if question.labels is None else [path, question.labels]
     if writing:
-        writing.check([path], question.model)
+        writing.check(inputs, question.model)
     if report:
-        check_output(report, [path, *model_files(question.model)])
+        check_output(report, [*inputs, *model_files(question.model)])
         if writing and Path(report).resolve() == Path(writing.path).resolve():
             raise UncregError(f"--out and --report both name {report}. Give each its own file.")
 
     with _kept_warnings() as messages:
-        found = _scored(path, reading, question, seed, encoder, device)
-        options: dict[str, Any] = {
-            "by": found.groups if question.by else None,
-            "item": found.items if question.item else None,
-            "level": question.level,
-            "threshold": question.threshold,
-        }
+        found, ends = _scored(path, reading, question, seed, encoder, device)
+        names = list(question.score)
+        if question.has_model(reading):
+            names = ["the saved model" if question.model else "a cross-fitted model"]
+        arguments: dict[str, Any] = found.arguments
         result = estimate(
             found.labels,
-            pd.DataFrame(found.scores, columns=list(question.score or ["from the model"])),
-            **options,
+            pd.DataFrame(found.scores, columns=names),
+            level=question.level,
+            threshold=question.threshold,
+            every=question.every,
+            score_range=(question.score_range or ends) if found.best is None else (0, 1),
+            **arguments,
         )
-    averages = Averages(
-        result,
-        label=", ".join(reading.columns.label),
-        scores=list(question.score) or ["the saved model" if question.model else "a cross-fitted model"],
-        threshold=question.threshold,
-        width=question.width,
-        warnings=messages,
-    )
+    best = found.best or (question.levels[-1] if question.levels and found.best is not None else None)
+    averages = Averages(result, ", ".join(reading.columns.label), names, best, question.width, messages)
     if writing:
         table = averages.table()
         types = types_of(table) | dict.fromkeys(table.select_dtypes("integer"), pa.int64())
@@ -158,5 +156,7 @@ def estimate_file(
             writing.path, [cells], types, output_format(writing.path, writing.format), escape=writing.escape
         )
     if report:
-        write_text(report, _report(averages, found, options))
+        from uncreg.reporting.forest import forest_page
+
+        write_text(report, forest_page(averages))
     return averages

@@ -49,7 +49,7 @@ def estimation(profile: Profile, folder: Path) -> tuple[pd.DataFrame, str]:
         pairs = combinations(range(groups), 2)
         return ppi_means(), [ppi(truth[a] - truth[b], scores[a] - scores[b]) for a, b in pairs]
 
-    reading, question = Reading(Columns(label=("label",))), Question(["judge"], by="system")
+    reading, question = Reading(Columns(label=("label",))), Question(["judge"], by=["system"])
     cases: dict[tuple[str, str], tuple[Callable[[], object], Callable[[], object]]] = {
         ("estimate(), by group", "ppi_py, the means only"): (
             lambda: estimate(labels, rows.judge, system).clear,
