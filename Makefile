@@ -1,8 +1,10 @@
 PYTHON ?= python3
+DEVICE ?= $(if $(filter Darwin,$(shell uname)),mps,cuda)
+ENCODER ?= tests/fixtures/encoder
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test check export docs study
+.PHONY: setup demo test test-device check export docs study
 
 setup: .venv/.installed
 
@@ -18,6 +20,11 @@ demo: setup
 test: setup
 	OMP_NUM_THREADS=1 UNCREG_PRECISION=fp32 $(BIN)/nbdev-test nbs/api --n-workers 2
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+# Needs a GPU, and no network. ENCODER is the one that is timed: a folder, or a name that has been used before.
+test-device: setup
+	HF_HUB_OFFLINE=1 UNCREG_TEST_DEVICE=$(DEVICE) $(BIN)/pytest tests/test_gpu.py --maxfail 5
+	HF_HUB_OFFLINE=1 $(BIN)/uncreg benchmark device --encoder $(ENCODER)
 
 check: setup
 	$(BIN)/ruff check .

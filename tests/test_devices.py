@@ -285,8 +285,11 @@ def test_batches_are_halved_until_they_fit_in_memory(method, monkeypatch):
     fit = partial(fitted, method, "regression", ROWS, "cpu", epochs=2, learning_rate=5e-3)
     expected = fit().predict(ROWS[PAIR])
     tried = limit_memory(monkeypatch, 60)
-    assert np.allclose(fit().predict(ROWS[PAIR]), expected, atol=0.01)
-    assert 0 < np.mean(np.array(tried) > 60) < 0.3  # the size that fits is remembered
+    model = fit()
+    assert np.allclose(model.predict(ROWS[PAIR]), expected, atol=0.01) and max(tried) > 60
+    tried.clear()
+    model.predict(ROWS[PAIR])
+    assert max(tried) <= 60  # the size that fits is remembered
 
 
 def test_gradients_of_a_try_that_ran_out_of_memory_are_dropped():

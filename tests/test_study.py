@@ -360,6 +360,11 @@ def test_the_paper_profile_prints_its_plan_and_runs_nothing():
     assert "Did you mean 'in-domain'" in run("study", "indomain", code=2).stderr
 
 
+def test_the_device_benchmark_needs_no_data_set(monkeypatch):
+    monkeypatch.delenv("UNCREG_DATA", raising=False)
+    assert run("benchmark", "device", "--profile", "smoke").stdout.count("×") == 4
+
+
 @needs_data
 def test_the_speed_benchmark_runs_every_peer():
     table = run("benchmark", "speed", "--profile", "smoke").stdout

@@ -35,7 +35,7 @@ from uncreg.encoders.pytorch import (
 )
 from .sentences import SentenceEncoder
 
-# %% ../../nbs/api/encoders/graphs.ipynb #58109130
+# %% ../../nbs/api/encoders/graphs.ipynb #a25a66cc
 CPU = torch.device("cpu")
 _LARGEST_GRAPH = 2**31 - 2**26  # bytes of weights that one protobuf file can hold, with room for the rest
 
@@ -62,6 +62,7 @@ def _as_onnx(module: _Traced, example: list[Tensor]) -> Any:
             input_names=module.names,
             dynamic_shapes=([rows_and_tokens] * len(example),),
             dynamo=True,
+            optimize=True,  # off by default in PyTorch 2.6, and without it no matrix is a constant that int8 can round
             verbose=False,
         )
     # The exporter notes the source line of each node, with the paths of this machine.

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BENCHMARKS', 'run_benchmarks']
 
-# %% ../../../nbs/api/study/benchmarks/command.ipynb #c33eb771
+# %% ../../../nbs/api/study/benchmarks/command.ipynb #f3f54e6a
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
@@ -21,14 +21,14 @@ from .near_copies import near_copies
 from .ngrams import ngrams
 from .production import latency, serving
 from .scale import cluster, overhead, scale
-from .speed import speed
+from .speed import device, speed
 from .tables import tables
 from .targets import targets
 from ..book import write_table_files
 from ..profiles import Profile, encoder_label
 from ..store import hardware
 
-# %% ../../../nbs/api/study/benchmarks/command.ipynb #85204224
+# %% ../../../nbs/api/study/benchmarks/command.ipynb #9c8f5757
 BENCHMARKS = {
     "scale": scale,
     "overhead": overhead,
@@ -36,6 +36,7 @@ BENCHMARKS = {
     "ngrams": ngrams,
     "targets": targets,
     "speed": speed,
+    "device": device,
     "latency": latency,
     "serving": serving,
     "memory": memory,

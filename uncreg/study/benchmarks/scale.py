@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['timed', 'word_pairs', 'scale', 'overhead', 'cluster']
 
-# %% ../../../nbs/api/study/benchmarks/scale.ipynb #ec069280
+# %% ../../../nbs/api/study/benchmarks/scale.ipynb #7ac22f0f
+import json
 import os
 import signal
 import subprocess
@@ -130,18 +131,25 @@ def scale(profile: Profile, folder: Path) -> tuple[pd.DataFrame, str]:
         rows=table.rows.map("{:,}".format)
     ), "Distinct texts of two words, and the quick method."
 
-# %% ../../../nbs/api/study/benchmarks/scale.ipynb #f91f37dc
-_FORWARD_CLOCK = """
-import atexit, pathlib, time
-from uncreg.encoders.pytorch import TorchRuntime
-marks, forward = [], TorchRuntime.__call__
-def clocked(runtime, batch):
-    marks.append(-time.perf_counter())
-    states = forward(runtime, batch)
-    marks.append(time.perf_counter())
-    return states
-TorchRuntime.__call__ = clocked
-atexit.register(lambda: pathlib.Path("clock").write_text(f"{sum(marks)} {marks[-1] + marks[0]}"))
+# %% ../../../nbs/api/study/benchmarks/scale.ipynb #186e4ee3
+_CLOCKS = """
+import atexit, json, pathlib, time
+from uncreg.encoders import features, frozen, pytorch
+spent, began = {}, {}
+def clock(owner, name, part):
+    function = getattr(owner, name)
+    def clocked(*arguments):
+        began.setdefault(part, start := time.process_time())
+        result = function(*arguments)
+        spent[part] = spent.get(part, 0) + time.process_time() - start
+        return result
+    setattr(owner, name, clocked)
+clock(pytorch.TorchRuntime, "__call__", "forward")
+clock(frozen, "load_sentence_encoder", "loading")
+clock(features.Featurizer, "__call__", "features")
+atexit.register(lambda: pathlib.Path("clock").write_text(
+    json.dumps(spent | {"start": began["features"], "whole": time.process_time()})
+))
 """
 
 
@@ -157,23 +165,40 @@ def _stsb_model(profile: Profile, folder: Path, most: int | None = None) -> int:
 
 def overhead(profile: Profile, folder: Path) -> tuple[pd.DataFrame, str]:
     rows = _stsb_model(profile, folder)
-    whole, _ = timed(
-        folder, "cold", "predict", "model", "all.csv", "--out", "out.csv", prelude=_FORWARD_CLOCK
-    )
-    forward, span = map(float, (folder / "clock").read_text().split())
+    with patch.dict(
+        os.environ, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false"
+    ):
+        timed(
+            folder,
+            "cold",
+            "predict",
+            "model",
+            "all.csv",
+            "--out",
+            "out.csv",
+            "--device",
+            "cpu",
+            prelude=_CLOCKS,
+        )
+    spent = json.loads((folder / "clock").read_text())
+    preparing = spent["features"] - spent["forward"] - spent["loading"]
+    finishing = spent["whole"] - spent["start"] - spent["features"]
     parts = {
-        "the encoder's forward pass": forward,
-        "work on the rows between passes": span - forward,
-        "start-up, loading and the last rows": whole - span,
+        "start-up and loading": spent["start"] + spent["loading"],
+        "the encoder's forward pass": spent["forward"],
+        "all other work on the rows": preparing + finishing,
+        "of that: tokens, pooling, matching, n-grams and the cache": preparing,
+        "of that: the head, novelty, calibration and the files": finishing,
     }
     table = pd.DataFrame(
         {
             "part": list(parts),
             "seconds": np.round(list(parts.values()), 1),
-            "share": [f"{seconds / whole:.1%}" for seconds in parts.values()],
+            "share": [f"{seconds / spent['whole']:.1%}" for seconds in parts.values()],
+            "pairs a second": ["", *(f"{rows / seconds:,.0f}" for seconds in list(parts.values())[1:])],
         }
     )
-    return table, f"`predict` on all {rows:,} pairs of STS-B."
+    return table, f"`predict` on all {rows:,} pairs of STS-B, on one thread, in processor time."
 
 # %% ../../../nbs/api/study/benchmarks/scale.ipynb #3ed8cc3c
 def cluster(profile: Profile, folder: Path) -> tuple[pd.DataFrame, str]:
