@@ -106,6 +106,7 @@ def test_ties_alone_leave_the_ratings_equal_and_uncertain():
         ("AB1 AB0 AC1 CB0", "system 'C' never won"),
         ("AB1 AB0 BC1 CD1 CD0", "systems 'A', 'B' never lost"),
         ("AB1 AB2", "--levels 2,0,1"),
+        ("AA1 BB0", "name the same system"),
     ],
 )
 def test_ratings_that_do_not_exist_are_refused_by_name(games, message):

@@ -140,7 +140,7 @@ def _means(
         is_share,
     )
 
-# %% ../../nbs/api/estimation/estimate.ipynb #784bcb2a
+# %% ../../nbs/api/estimation/estimate.ipynb #ee115a94
 def _ratings(whole: Group, names: list[str], sides: pd.DataFrame, level: float) -> Estimates:
     rows = len(whole.labels)
     for argument, (_, side) in zip(("by", "versus"), sides.items(), strict=True):
@@ -153,7 +153,11 @@ def _ratings(whole: Group, names: list[str], sides: pd.DataFrame, level: float) 
     codes, systems = codes_of(sides.to_numpy().ravel(), 2 * rows, "versus")
     check_groups(systems, paired=False)
     places = codes.reshape(-1, 2).T
-    if (alone := places[0] == places[1]).any():
+    if (alone := places[0] == places[1])[whole.known].all():
+        raise UncregError(
+            "In every labelled row, --by and --versus name the same system. Check those columns."
+        )
+    if alone.any():
         warn(f"Left out {counted(int(alone.sum()), 'row')} in which a system meets itself.")
         whole, places = whole[~alone], places[:, ~alone]
     if not whole.is_drawn_by_label:

@@ -107,7 +107,7 @@ def satterthwaite(variances: Array, dfs: Array) -> Array:
         shares = variances / variances.sum(axis=0)
     return np.asarray(np.nan_to_num(1 / (shares**2 / np.maximum(dfs, 1)).sum(axis=0), nan=1))
 
-# %% ../../nbs/api/estimation/mean.ipynb #5e5e778b
+# %% ../../nbs/api/estimation/mean.ipynb #745edb6d
 def regression_mean(labels: Array, scores: Array, borrowed: Array | None = None) -> Mean:
     """Estimate one group's mean label.
 
@@ -135,6 +135,8 @@ def regression_mean(labels: Array, scores: Array, borrowed: Array | None = None)
     one_miss = (step / n) ** 2
     parts = np.array([max(np.sum(influence[known] ** 2), one_miss), np.sum(influence[~known] ** 2)])
     variance, label_variance = float(parts.sum()), float(labels[known].var(ddof=1))
+    alone = (labels[known] - labels[known].mean()) / n
+    in_labels = skewness(alone, alone @ alone) * min(n * variance / label_variance, 1) ** 0.25
     return Mean(
         rows=rows,
         labelled=n,
@@ -145,5 +147,5 @@ def regression_mean(labels: Array, scores: Array, borrowed: Array | None = None)
         label_variance=label_variance,
         explained_variance=float(fitted.var()),
         influence=influence,
-        skew=skewness(influence, variance),
+        skew=max(skewness(influence, variance), in_labels, key=abs),
     )

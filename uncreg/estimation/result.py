@@ -23,7 +23,7 @@ from .differences import Differences, holm, rank_intervals
 from .intervals import MeanTable, interval, more_labels
 from .sample import ALL
 
-# %% ../../nbs/api/estimation/result.ipynb #a5603dcb
+# %% ../../nbs/api/estimation/result.ipynb #e51a5f21
 def check_width(width: float) -> float:
     """Return `width` if an interval could be that wide."""
     if not 0 < width < np.inf:
@@ -76,11 +76,13 @@ class Estimates:
         """Whether the groups are periods."""
         return "start" in self._about
 
-    def _with_bounds(self, names: Any, means: MeanTable) -> pd.DataFrame:
+    def _with_bounds(self, names: Any, means: MeanTable, **more: Any) -> pd.DataFrame:
         lower, upper = interval(means, self.level, self._differences.scale)
         counts = {"group": names, "rows": means.rows, "labelled": means.labelled}
         bounds = {"estimate": means.estimate, "lower": lower, "upper": upper}
-        return pd.DataFrame(counts | bounds | {"effective_labels": means.effective_labels.astype(float)})
+        return pd.DataFrame(
+            counts | bounds | {"effective_labels": means.effective_labels.astype(float)} | more
+        )
 
     @cached_property
     def _clear(self) -> Array:
@@ -88,10 +90,11 @@ class Estimates:
 
     @cached_property
     def groups(self) -> pd.DataFrame:
-        table = self._with_bounds(self._about["group"], self._differences.means)
+        more = {name: column.array for name, column in self._about.items()}
         if not self.is_trend:
-            table["rank_lower"], table["rank_upper"] = rank_intervals(self._differences, self._clear)
-        return table.join(self._about.drop(columns="group"))
+            best, worst = rank_intervals(self._differences, self._clear)
+            more = {"rank_lower": best, "rank_upper": worst} | more
+        return self._with_bounds(more.pop("group"), self._differences.means, **more)
 
     @property
     def leaderboard(self) -> pd.DataFrame:

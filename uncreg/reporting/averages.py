@@ -19,10 +19,11 @@ from ..core.errors import counted
 from ..core.figures import number
 from ..estimation.result import Estimates
 
-# %% ../../nbs/api/reporting/averages.ipynb #9dccfa9e
+# %% ../../nbs/api/reporting/averages.ipynb #568956b9
 def one_line(name: object) -> str:
     """A whole name, with its line breaks and control characters spelt out."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(name))
+    joiners = "\u200c\u200d"  # invisible, but a part of Persian words and of emoji
+    return "".join(char if char.isprintable() or char in joiners else repr(char)[1:-1] for char in str(name))
 
 
 def _listed(names: Iterable[object]) -> str:
@@ -71,7 +72,7 @@ def _trend_headline(result: Estimates, quantity: str) -> str:
         return f"The {quantity} did not change clearly from any period to the next."
     return f"Against the period before, the {quantity} clearly {_listed(changes)}."
 
-# %% ../../nbs/api/reporting/averages.ipynb #87c077d4
+# %% ../../nbs/api/reporting/averages.ipynb #3d431dff
 @dataclass(frozen=True)
 class Averages:
     """The answer of `uncreg estimate`.
@@ -249,9 +250,11 @@ class Averages:
         return [*notes, f"This assumes that the labelled rows of each group were drawn at random{within}."]
 
     def as_text(self) -> str:
-        """The summary for a terminal. It lists up to 100 clear differences, and fills up to 12 with others."""
+        """The summary for a terminal. It lists up to 100 changes or clear differences, and fills up to 12 with others."""
         parts = [self.headline(), _aligned(self.group_rows())]
-        differences = self.difference_rows(min(max(len(self.result.clear), 12), 100))
+        differences = self.difference_rows(
+            100 if self.result.is_trend else min(max(len(self.result.clear), 12), 100)
+        )
         if len(differences) > 1:
             rest = len(self.result.differences) - len(differences) + 1
             parts.append(_aligned(differences) + f"\n... and {rest:,} more, which --json lists." * bool(rest))
