@@ -18,7 +18,7 @@ from .tolerance import safe_threshold
 from ..core.arrays import Array
 from ..predictions.ranks import by_stratum
 
-# %% ../../nbs/api/calibration/evidence.ipynb #315d4822
+# %% ../../nbs/api/calibration/evidence.ipynb #bbcaec53
 @dataclass(frozen=True)
 class Evidence:
     """What is known of some calibration rows.
@@ -27,8 +27,6 @@ class Evidence:
     ----------
     scores : ndarray of shape (rows,)
         Their nonconformity scores.
-    uncertainties : ndarray of shape (rows,)
-        What ranks them, from the surest up.
     groups : ndarray of shape (rows,), optional
         If any rows share one.
     strata : ndarray of shape (rows,), optional
@@ -36,7 +34,6 @@ class Evidence:
     """
 
     scores: Array
-    uncertainties: Array
     groups: Array | None = None
     strata: Array | None = None
 
@@ -53,18 +50,21 @@ class Evidence:
         scores = np.sort(self.scores) if self.strata is None else by_stratum(self.scores, self.strata)
         return {"scores": scores, "design_effect": self.design_effect}
 
-    def thresholds(self, missed: Array, risk: float, confidence: float) -> Callable[[Array | None], Any]:
+    def thresholds(
+        self, uncertainties: Array, missed: Array, eligible: Array, risk: float, confidence: float
+    ) -> Callable[[Array | None], Any]:
         """A function from new rows' strata to the largest uncertainty at which each may be accepted.
 
-        Each stratum has its own, or the easy ones would pay for the misses of a hard one.
+        Each stratum has its own, or the easy ones would pay for the misses of a hard one. For the same
+        reason, only the `eligible` rows are tried: those whose own chance of a miss is within the risk.
         """
+
+        def threshold(rows: Array, effect: float) -> float:
+            return safe_threshold(uncertainties[rows], missed[rows], risk, confidence, effect)
+
         if self.strata is None:
-            threshold = safe_threshold(self.uncertainties, missed, risk, confidence, self.design_effect)
-            return lambda strata: threshold
-        found = {
-            name: safe_threshold(
-                self.uncertainties[self.strata == name], missed[self.strata == name], risk, confidence, effect
-            )
-            for name, effect in self.design_effect.items()
-        }
+            overall = threshold(eligible, self.design_effect)
+            return lambda strata: overall
+        effects = self.design_effect.items()
+        found = {name: threshold(eligible & (self.strata == name), effect) for name, effect in effects}
         return lambda strata: np.array([found.get(name, -np.inf) for name in np.asarray(strata)])

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['rating_counts', 'shuffled', 'rater_variance', 'row_weights', 'Disagreement', 'std_for_raters']
 
-# %% ../../nbs/api/calibration/raters.ipynb #2e230984
+# %% ../../nbs/api/calibration/raters.ipynb #25fe2db1
 from dataclasses import dataclass
 
 import numpy as np
 
-from .scale import even_knots, spline_basis
+from .spread import even_knots, spline_basis
 from ..core.arrays import Array
 from ..core.storage import stored
 
@@ -47,7 +47,7 @@ def row_weights(ratings: Array) -> Array:
     weights = 1 / (max(total - from_raters.mean(), total / 10) / 3 + from_raters)
     return np.asarray(weights / weights.mean())
 
-# %% ../../nbs/api/calibration/raters.ipynb #d20107b3
+# %% ../../nbs/api/calibration/raters.ipynb #631ab316
 @stored("disagreement")
 @dataclass(frozen=True)
 class Disagreement:
@@ -69,11 +69,13 @@ class Disagreement:
     floor: float
 
     @classmethod
-    def fit(cls, means: Array, predicted_variance: Array, ratings: Array) -> "Disagreement | None":
+    def fit(
+        cls, means: Array, predicted_variance: Array, ratings: Array, knots: Array | None = None
+    ) -> "Disagreement | None":
         """From (rows,) held-out outputs and (rows, raters) ratings; `None` if too few rows have several."""
         if (variance := rater_variance(ratings)) is None:
             return None
-        knots, unit = even_knots(np.nanmean(ratings, axis=1)), variance.mean()
+        knots, unit = even_knots(np.nanmean(ratings, axis=1)) if knots is None else knots, variance.mean()
         root = np.sqrt(np.minimum(rating_counts(ratings) - 1, 4))
         prior = 3 * np.vstack([np.diff(np.eye(len(knots) + 1)[:-1], axis=0), np.eye(len(knots) + 1)[-1] / 3])
         design = np.vstack(
@@ -81,7 +83,7 @@ class Disagreement:
         )
         *heights, slope = np.linalg.lstsq(design, np.r_[variance / unit * root, np.zeros(len(prior))])[0]
         if slope < 0 and predicted_variance.any():
-            return cls.fit(means, np.zeros_like(predicted_variance), ratings)
+            return cls.fit(means, np.zeros_like(predicted_variance), ratings, knots)
         return cls(knots, unit * np.array(heights), float(slope), float(unit / 20))
 
     def __call__(self, means: Array, predicted_variance: Array) -> Array:

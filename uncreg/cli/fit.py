@@ -32,7 +32,7 @@ from uncreg.cli.options import (
 from ..core.errors import counted
 from ..methods.registry import METHODS
 
-# %% ../../nbs/api/cli/fit.ipynb #256d02ec
+# %% ../../nbs/api/cli/fit.ipynb #76b3c00e
 def _print_outcomes(outcomes: dict[str, Any], out: str) -> None:
     from uncreg.reporting.words import as_plain_text
 
@@ -58,7 +58,7 @@ def _print_outcomes(outcomes: dict[str, Any], out: str) -> None:
             print(
                 f"Found {found['rows']:,} rows that are near-copies of each other, in {counted(found['groups'], 'group')}. Each group counts as related rows."
             )
-        for sentence in model.task.corrections(model.calibration) if model.calibration else ():
+        for sentence in outcome.learnt():
             print(sentence)
         print(as_plain_text(measures, table=False))
     print(f"The model is in {out}, and its report is {Path(out, 'report.html')}.\n")

@@ -23,7 +23,7 @@ from uncreg.cli.options import (
 )
 from ..core.errors import counted
 
-# %% ../../nbs/api/cli/production.ipynb #2d9bf02e
+# %% ../../nbs/api/cli/production.ipynb #7ddf256a
 @command(columns=WITH_ITEMS)
 def export(
     model: Model,
@@ -57,7 +57,7 @@ def export(
         print(
             f"{lead}Recalibrated on {counted(outcome.measures['n'], 'row')}. Their {task.error_measure} is {rounded:.3g} in 8 bits, and was {whole:.3g}."
         )
-        for sentence in *task.corrections(outcome.model.calibration), outcome.model.promise_in_words():
+        for sentence in *outcome.learnt(), outcome.model.promise_in_words():
             print(lead + sentence)
 
 # %% ../../nbs/api/cli/production.ipynb #e979783f

@@ -33,7 +33,7 @@ def cache_capacity() -> float:
     except ValueError:
         raise UncregError("UNCREG_CACHE_GB must be a number of gigabytes.") from None
 
-# %% ../../nbs/api/core/cache.ipynb #d9cec4b0
+# %% ../../nbs/api/core/cache.ipynb #3e2723cb
 class _Scratch(io.FileIO):
     folder: Path
 
@@ -50,7 +50,7 @@ class _Scratch(io.FileIO):
 def scratch_file() -> IO[bytes]:
     """An unnamed file in the cache's folder if possible, since the temporary folder is often held in memory."""
     with suppress(OSError):
-        cache_folder().mkdir(parents=True, exist_ok=True)
+        cache_folder().mkdir(0o700, parents=True, exist_ok=True)
         return _scratch_in(cache_folder())
     return _scratch_in(Path(tempfile.gettempdir()))
 
@@ -61,7 +61,7 @@ def _scratch_in(folder: Path) -> IO[bytes]:
     scratch.folder = folder
     return io.BufferedRandom(scratch)
 
-# %% ../../nbs/api/core/cache.ipynb #ee7ef44d
+# %% ../../nbs/api/core/cache.ipynb #690a26e4
 class Cache:
     """A store of bounded size, from which the oldest entries go first."""
 
@@ -69,7 +69,13 @@ class Cache:
         self.path, self.capacity = path, cache_capacity()
 
     def _connect(self) -> "closing[sqlite3.Connection]":
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        # Vectors give away their texts, so only their owner may read them.
+        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        if not self.path.exists():
+            self.path.touch(0o600)
+        elif self.path.stat().st_mode & 0o077:
+            with suppress(PermissionError):  # it is someone else's
+                self.path.chmod(0o600)
         return closing(sqlite3.connect(self.path, timeout=120))
 
     @contextmanager

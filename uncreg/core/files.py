@@ -18,7 +18,7 @@ from typing import IO
 
 from .errors import UncregError
 
-# %% ../../nbs/api/core/files.ipynb #e8bfd601
+# %% ../../nbs/api/core/files.ipynb #6705f0d9
 def partial_name(path: Path) -> Path:
     """A hidden, unused name beside `path`."""
     return path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
@@ -36,8 +36,11 @@ def cause_and_cure(error: OSError) -> str:
 
 
 @contextmanager
-def atomic_file(path: str | Path) -> Iterator[IO[bytes]]:
-    """Open a binary file that replaces `path` only if the block ends without an error."""
+def atomic_file(path: str | Path, like: Path | None = None) -> Iterator[IO[bytes]]:
+    """Open a binary file that replaces `path` only if the block ends without an error.
+
+    It gets the permissions of the file that it replaces, or else those of the file `like`.
+    """
     target = Path(path)
     if target.exists() and not target.is_file() and not target.is_dir():
         try:
@@ -51,8 +54,8 @@ def atomic_file(path: str | Path) -> Iterator[IO[bytes]]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("xb") as file:
-            if target.is_file():
-                shutil.copymode(target, partial)
+            if (model := target if target.is_file() else like) and model.is_file():
+                shutil.copymode(model, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -64,9 +67,9 @@ def atomic_file(path: str | Path) -> Iterator[IO[bytes]]:
             partial.unlink()
 
 
-def write_text(path: str | Path, text: str) -> None:
+def write_text(path: str | Path, text: str, like: Path | None = None) -> None:
     """Write a UTF-8 file atomically."""
-    with atomic_file(path) as file:
+    with atomic_file(path, like) as file:
         file.write(text.encode(errors="replace"))
 
 # %% ../../nbs/api/core/files.ipynb #8f9ae54d

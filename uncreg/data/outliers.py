@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.arrays import Array
 
-# %% ../../nbs/api/data/outliers.ipynb #f6e6d9cd
+# %% ../../nbs/api/data/outliers.ipynb #90269a0a
 def wild_labels(ratings: Array) -> Array:
     """A mask of the wild ones among `ratings`, of any shape and with NaN for gaps. They are a fifth at most."""
     values, counts = np.unique(ratings[np.isfinite(ratings)], return_counts=True)
@@ -19,14 +19,19 @@ def wild_labels(ratings: Array) -> Array:
     # Start from the central four fifths, and take in each neighbour that is near enough.
     low, high = np.searchsorted(np.cumsum(counts), np.array([0.1, 0.9]) * counts.sum())
     low, high = _widest_run(values.tolist(), int(low), int(high))
+    if values[low] >= 0 and values[high] > 0:
+        kept = np.repeat(values, counts)[counts[:low].sum() : counts[: high + 1].sum()]
+        logs = np.log(values[low:] + np.quantile(kept[kept > 0], 0.25))
+        for _ in range(low + _widest_run(logs.tolist(), 0, high - low, spans=1)[1] - high):
+            high += set(f"{values[high + 1]:.15g}") != {"9"}
     return np.asarray((ratings < values[low]) | (ratings > values[high]))
 
 
-def _widest_run(values: list[float], low: int, high: int) -> tuple[int, int]:
+def _widest_run(values: list[float], low: int, high: int, spans: float = 3) -> tuple[int, int]:
     while True:
         gap_below = values[low] - values[low - 1] if low else np.inf
         gap_above = values[high + 1] - values[high] if high + 1 < len(values) else np.inf
         gap, span = min(gap_below, gap_above), values[high] - values[low]
-        if gap == np.inf or 0 < 3 * span < gap:
+        if gap == np.inf or 0 < spans * span < gap:
             return low, high
         low, high = (low - 1, high) if gap_below < gap_above else (low, high + 1)

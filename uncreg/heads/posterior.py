@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['Spectrum', 'Posterior']
 
-# %% ../../nbs/api/heads/posterior.ipynb #f99e01a3
-from dataclasses import dataclass
+# %% ../../nbs/api/heads/posterior.ipynb #69823356
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import eigh
 
 from ..core.arrays import Array, Matrix, blocks
 from ..core.storage import stored
-from .bases import Basis
+from .bases import EXACT_ROWS, Basis
 
-# %% ../../nbs/api/heads/posterior.ipynb #45a82ecd
+# %% ../../nbs/api/heads/posterior.ipynb #ca39d8d4
 @dataclass(frozen=True)
 class Spectrum:
     """The decomposition for some training rows.
@@ -31,6 +31,8 @@ class Spectrum:
     eigenvalues : ndarray of shape (size,)
     moments : ndarray of shape (size, outputs)
         The weighted products of the rows' coordinates with their targets.
+    kept : (ndarray, ndarray) or None
+        The `coordinates` of all rows, if they are few enough to keep.
     """
 
     basis: Basis
@@ -39,6 +41,7 @@ class Spectrum:
     projection: Array
     eigenvalues: Array
     moments: Array
+    kept: tuple[Array, Array] | None = None
 
     @classmethod
     def of(cls, basis: Basis, features: Matrix, targets: Array, weights: Array) -> "Spectrum":
@@ -52,10 +55,24 @@ class Spectrum:
         eigenvalues, projection = eigh(
             gram, precision, overwrite_a=True, overwrite_b=True, check_finite=False
         )
-        return cls(basis, features, weights, projection, np.maximum(eigenvalues, 0), projection.T @ moments)
+        spectrum = cls(
+            basis, features, weights, projection, np.maximum(eigenvalues, 0), projection.T @ moments
+        )
+        is_small = len(features) <= EXACT_ROWS
+        return (
+            replace(spectrum, kept=spectrum.coordinates(np.arange(len(features)))) if is_small else spectrum
+        )
+
+    def for_targets(self, targets: Array) -> "Spectrum":
+        """The same decomposition, for other (rows, outputs) targets."""
+        weighted = targets * self.weights[:, None]
+        parts = [self.basis(self.features[block])[0].T @ weighted[block] for block in blocks(len(targets))]
+        return replace(self, moments=self.projection.T @ np.sum(parts, axis=0))
 
     def coordinates(self, rows: Array) -> tuple[Array, Array]:
         """z for these training rows, and the prior variance that it misses."""
+        if self.kept is not None:
+            return self.kept[0][rows], self.kept[1][rows]
         values, prior = self.basis(self.features[rows])
         z = values @ self.projection
         return z, np.maximum(prior - (z**2).sum(1), 0)

@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['head_outputs', 'Quick', 'fit_quick', 'QuickChoices']
 
-# %% ../../nbs/api/methods/quick.ipynb #7df985ea
+# %% ../../nbs/api/methods/quick.ipynb #411f9988
 import math
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 
-from ..core.arrays import Array, DiskMatrix
+from ..core.arrays import Array, DiskMatrix, Matrix, blocks
 from ..core.cache import scratch_file
 from ..core.storage import stored
 from ..data.examples import PSEUDO, Examples
@@ -20,9 +21,12 @@ from ..data.rows import Rows
 from ..data.splits import row_keys
 from ..encoders.features import Featurizer, Layout, text_vectors
 from ..encoders.hub import EncoderId
+from ..encoders.tabular import Tabular
 from ..encoders.tokens import notes_by_row
 from ..heads.bases import Scaling, candidate_bases
-from ..heads.closed_form import fit_head
+from ..heads.categories import CategoryEffects
+from ..heads.closed_form import Head, fit_head, with_side_output
+from ..heads.difficulty import LEAST_ROWS, Difficulty, relative_errors
 from ..heads.posterior import Posterior
 from .contract import Fitted, Job
 from .sources import announce_long_fit, blend_guess, fit_featurizer, weigh_sources
@@ -42,13 +46,13 @@ def _views(features: Array, layout: Layout, scaling: Scaling) -> list[Array]:
         views.append(scaling(features)[:, slice(*layout["numbers"])])
     return views or [features]  # categories alone
 
-# %% ../../nbs/api/methods/quick.ipynb #d893ee2f
+# %% ../../nbs/api/methods/quick.ipynb #3d725b95
 def head_outputs(
     posterior: Posterior,
     means: Array,
     variance_ratios: Array,
     predicts_rater_variance: bool = False,
-    **more: Array,
+    **more: Any,
 ) -> Outputs:
     """A closed-form head's means and variance ratios as outputs. With `predicts_rater_variance`, that is its last mean."""
     if predicts_rater_variance:
@@ -60,7 +64,7 @@ def head_outputs(
         **more,
     )
 
-# %% ../../nbs/api/methods/quick.ipynb #63afbcce
+# %% ../../nbs/api/methods/quick.ipynb #6485bdec
 @stored("quick")
 @dataclass(frozen=True)
 class Quick:
@@ -72,6 +76,8 @@ class Quick:
     novelty: Novelty
     predicts_rater_variance: bool
     fitted_featurizer: Featurizer | None = None
+    categories: tuple[CategoryEffects, ...] = ()
+    difficulty: Difficulty | None = None  # with it, the head's last output is the size of the error
 
     @property
     def featurizer(self) -> Featurizer:
@@ -83,38 +89,99 @@ class Quick:
         return self.fitted_featurizer is not None
 
     def outputs(self, rows: Rows, device: str | None) -> Outputs:
-        features = self.featurizer(rows, device)
+        features, unseen, signs = self.featurizer(rows, device), np.zeros(len(rows)), None
         means, variance_ratios = self.posterior.predict(features.matrix)
-        if self.featurizer.tabular:
-            gaps, fillings = self.featurizer.tabular.stand_ins(rows.numbers)
+        if tabular := self.featurizer.tabular:
+            gaps, fillings = tabular.stand_ins(rows.numbers)
             if len(gaps):
-                means[gaps], variance_ratios[gaps] = self._averaged_over(features.matrix[gaps], fillings)
+                each, ratios = self._filled(tabular, features.matrix[gaps], fillings)
+                means[gaps], variance_ratios[gaps], unseen[gaps] = (
+                    each.mean(0),
+                    ratios.mean(0),
+                    each[:, :, 0].var(0, ddof=1),
+                )
+            columns = rows.numbers[:, len(tabular.has_gaps) :].T, tabular.is_new(rows.numbers).T
+            for category, codes, is_new in zip(self.categories, *columns, strict=False):
+                effects, variances = category(codes, is_new)
+                means[:, : effects.shape[1]] += effects
+                unseen += variances
         if features.guess is not None:
             means[:, : features.guess.shape[1]] += features.guess
-        views = _views(features.matrix, self.layout, self.posterior.basis.scaling)
+        distances = self.novelty.distances(_views(features.matrix, self.layout, self.posterior.basis.scaling))
+        if self.difficulty:
+            means, signs = means[:, :-1], self.difficulty(means[:, -1], distances)
         return head_outputs(
             self.posterior,
             means,
             variance_ratios,
             self.predicts_rater_variance,
-            novelty=self.novelty(views),
+            novelty=self.novelty.rank(distances),
             notes=np.array(features.notes, dtype=object),
+            difficulty=signs,
+            unseen_variance=unseen,
         )
 
-    def _averaged_over(self, matrix: Array, fillings: Array) -> tuple[Array, Array]:
-        """The means and h of rows whose gaps might hold any of the `fillings`. Their disagreement adds to h."""
-        assert self.featurizer.tabular is not None
+    def _filled(self, tabular: Tabular, matrix: Array, fillings: Array) -> tuple[Array, Array]:
+        """The means and h of some rows, with each of the `fillings` in their gaps."""
         predictions = []
         for numbers in fillings:
-            matrix[:, slice(*self.layout["numbers"])] = self.featurizer.tabular(numbers)[0]["numbers"]
+            matrix[:, slice(*self.layout["numbers"])] = tabular(numbers)[0]["numbers"]
             predictions.append(self.posterior.predict(matrix))
         means, variance_ratios = map(np.array, zip(*predictions, strict=True))
-        return means.mean(0), variance_ratios.mean(0) + means[:, :, 0].var(0) / max(
-            self.posterior.noise, 1e-30
-        )
+        return means, variance_ratios
 
-# %% ../../nbs/api/methods/quick.ipynb #761f5440
-def fit_quick(job: Job) -> Fitted:
+# %% ../../nbs/api/methods/quick.ipynb #f522fdb8
+def _fit_categories(
+    head: Head, tabular: Tabular, job: Job, features: Matrix, layout: Layout
+) -> tuple[Head, tuple[CategoryEffects, ...], Array]:
+    """The head with the categories' effects in its held-out means, those effects, and each row's unseen variance."""
+    targets, is_real = job.targets(job.train), job.train.sources != PSEUDO
+    means, unseen, found = head.means.copy(), np.zeros(len(targets)), []
+    main, start = slice(targets.shape[1]), layout["categories"][0]
+    sample = features[np.arange(0, len(targets), len(targets) // 300 + 1)]
+    columns = job.train.rows.numbers[:, len(tabular.has_gaps) :].T
+    for codes, levels, rare in zip(columns, tabular.levels, tabular.rare, strict=True):
+        blank = sample.copy()
+        blank[:, start : (start := start + len(levels))] = 0
+        change = (head.posterior.predict(sample)[0] - head.posterior.predict(blank)[0])[:, 0]
+        known = np.mean(pd.Series(job.groups).groupby(codes).transform("nunique") > 1)
+        count, rows = len(levels) + len(rare), np.isin(codes, rare) & is_real
+        among_common = float(known * np.mean(change**2) * (count + 1) / max(count - 1, 1))
+        errors = (targets - means[:, main])[rows]
+        category, effects, variances = CategoryEffects.fit(
+            codes[rows], errors, job.groups[rows], among_common
+        )
+        means[rows, main] += effects
+        unseen[rows] += variances
+        found.append(category)
+    return replace(head, means=means), tuple(found), unseen
+
+# %% ../../nbs/api/methods/quick.ipynb #15d4abb6
+def _fit_difficulty(
+    head: Head,
+    held_out: Outputs,
+    job: Job,
+    features: Matrix,
+    layout: Layout,
+    novelty: Novelty,
+    references: Array,
+) -> tuple[Head, Difficulty, Array]:
+    """The head with an output for the size of its errors, the neighbours' errors, and each row's signs."""
+    labels, is_real = job.targets(job.train)[:, 0], job.train.sources != PSEUDO
+    relative, errors = np.ones(len(labels)), np.abs(labels - held_out.means[:, 0])[references]
+    relative[is_real] = relative_errors(held_out[is_real], labels[is_real])
+    head = with_side_output(head, relative, job.groups)
+    difficulty, signs = Difficulty(errors / (errors.mean() or 1), len(text_vectors(features[:1], layout))), []
+    for block in blocks(len(labels), 1024):
+        is_related = job.groups[block, None] == job.groups[references]
+        distances = novelty.distances(text_vectors(features[block], layout))
+        signs.append(
+            difficulty(head.means[block, -1], [np.where(is_related, np.inf, each) for each in distances])
+        )
+    return head, difficulty, np.concatenate(signs)
+
+# %% ../../nbs/api/methods/quick.ipynb #6a25a90f
+def fit_quick(job: Job, learns_difficulty: bool = True) -> Fitted:
     """Fit the linear and the RBF head, and keep the one with the lower held-out error."""
     if job.train.rows.multiple_choice:
         return _fit_choices(job)
@@ -146,25 +213,34 @@ def fit_quick(job: Job) -> Fitted:
         sample = np.sort(np.random.default_rng(job.seed).permutation(real)[:3000])
         views = _views(features[sample], chunk.layout, scaling)
         novelty = Novelty.fit(views, job.groups[sample])
-    guess_weight = 0.0
-    if guesses:
-        head, guess_weight = blend_guess(
-            head, np.concatenate(guesses), targets, job.task.row_weights(train) * ~pseudo
+        guess_weight, categories, unseen, difficulty = (
+            0.0,
+            tuple[CategoryEffects, ...](),
+            np.zeros(len(train)),
+            None,
         )
+        if guesses:
+            weights = job.task.row_weights(train) * ~pseudo
+            head, guess_weight = blend_guess(head, np.concatenate(guesses), targets, weights)
+        if featurizer.tabular and train.rows.categories:
+            head, categories, unseen = _fit_categories(head, featurizer.tabular, job, features, chunk.layout)
+        more = {"notes": np.array(notes, dtype=object), "unseen_variance": unseen}
+        outputs = head_outputs(head.posterior, head.means, head.variance_ratios, variance is not None, **more)
+        if learns_difficulty and job.task.outputs == 1 and np.sum(~pseudo) >= LEAST_ROWS:
+            head, difficulty, signs = _fit_difficulty(
+                head, outputs, job, features, chunk.layout, novelty, sample
+            )
+            outputs = replace(outputs, difficulty=signs)
+    featurizer = featurizer.for_new_rows(guess_weight)
     system = Quick(
         job.encoder,
         chunk.layout,
         head.posterior,
         novelty,
         variance is not None,
-        featurizer.for_new_rows(guess_weight),
-    )
-    outputs = head_outputs(
-        head.posterior,
-        head.means,
-        head.variance_ratios,
-        system.predicts_rater_variance,
-        notes=np.array(notes, dtype=object),
+        featurizer,
+        categories,
+        difficulty,
     )
     details: dict[str, Any] = {"head": head.name, "prior_strength": head.posterior.prior_precision}
     if guesses:
@@ -173,7 +249,7 @@ def fit_quick(job: Job) -> Fitted:
         details["source_shares"] = shares
     return Fitted(system, train[~pseudo], outputs[~pseudo], job.dev, details=details)
 
-# %% ../../nbs/api/methods/quick.ipynb #4051611a
+# %% ../../nbs/api/methods/quick.ipynb #5b720134
 def _by_row(pairs: Outputs, choices: int) -> Outputs:
     notes = notes_by_row(cast(Array, pairs.notes).reshape(choices, -1))
     novelty = None if pairs.novelty is None else pairs.novelty.reshape(choices, -1).mean(0)
@@ -197,7 +273,8 @@ def _fit_choices(job: Job) -> Fitted:
         sources=np.tile(train.sources, choices),
         weights=np.tile(train.weights, choices),
     )
-    fitted = fit_quick(replace(job, train=pairs, groups=np.tile(job.groups, choices), task=ScoreTask()))
+    of_pairs = replace(job, train=pairs, groups=np.tile(job.groups, choices), task=ScoreTask())
+    fitted = fit_quick(of_pairs, learns_difficulty=False)
     return replace(
         fitted,
         system=QuickChoices(cast(Quick, fitted.system)),

@@ -19,7 +19,7 @@ from .settings import FineTuning, MethodSettings, PipelineSettings, Sampling
 if TYPE_CHECKING:
     from uncreg.methods.contract import Fitted, Job
 
-# %% ../../nbs/api/methods/registry.ipynb #b5926959
+# %% ../../nbs/api/methods/registry.ipynb #0c0ad585
 @dataclass(frozen=True)
 class Method:
     """A way to fit a system.
@@ -45,6 +45,8 @@ class Method:
         Whether it takes numeric columns, and `sample_weight`.
     samples : bool
         Whether a prediction draws random numbers.
+    transforms_labels : bool
+        Whether `Job.targets` may be the labels' logarithms, where those are better learnt.
 
     Examples
     --------
@@ -63,6 +65,7 @@ class Method:
     reads_features: bool = False
     weighs_rows: bool = True
     samples: bool = False
+    transforms_labels: bool = False
 
     def imported(self) -> Callable[["Job"], "Fitted"]:
         """The recipe with its options. Importing it also registers the parts that it saves."""
@@ -72,7 +75,7 @@ class Method:
         assert callable(recipe)
         return partial(recipe, **self.options)
 
-# %% ../../nbs/api/methods/registry.ipynb #35e9cd1f
+# %% ../../nbs/api/methods/registry.ipynb #9061b437
 _SCORES, _CLASSES = ("regression",), ("classification",)
 _BOTH = _SCORES + _CLASSES
 
@@ -107,7 +110,8 @@ METHODS = {
         "frozen encoder, closed-form Bayesian head, conformal intervals",
         tasks=_BOTH,
         settings=MethodSettings,
-        revision=2,
+        revision=3,
+        transforms_labels=True,
         trains_encoder=False,
         reads_features=True,
     ),
@@ -116,7 +120,8 @@ METHODS = {
         "fine-tuned encoders, blended and calibrated; more accurate, and slower",
         tasks=_BOTH,
         settings=FineTuning,
-        revision=2,
+        revision=3,
+        transforms_labels=True,
         reads_features=True,
     ),
     "cosine": _pipeline("cosine", "the cosine of a pair"),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Measurer', 'measurer', 'score_baseline', 'class_baseline', 'against_raters']
 
-# %% ../../nbs/api/metrics/measurers.ipynb #83914040
+# %% ../../nbs/api/metrics/measurers.ipynb #20a6955d
 import math
 from collections.abc import Callable
 from typing import TypeAlias
@@ -19,6 +19,7 @@ from .agreement import agreement, nearest_level, prmse, ranked_probability_score
 from .classification import class_measurer
 from ..predictions.classes import ClassPrediction
 from ..predictions.scores import Prediction
+from ..predictions.warped import marginal
 
 # %% ../../nbs/api/metrics/measurers.ipynb #40591752
 Measurer: TypeAlias = Callable[[Array], dict[str, float]]
@@ -38,7 +39,7 @@ def _level_measurer(prediction: Prediction, labels: Array) -> Measurer:
     )
     return lambda rows: agreement(grades[rows], truth[rows]) | {"rps": float(scores[rows].mean())}
 
-# %% ../../nbs/api/metrics/measurers.ipynb #e7056f3a
+# %% ../../nbs/api/metrics/measurers.ipynb #13efcf7e
 _SPREAD = "nll", "nlpd", "cal", "shp", "crps", "aurc", "coverage", "width", "interval_score"
 
 
@@ -48,7 +49,12 @@ def measurer(
     """A function from row numbers to every measure on those rows. Measures that need a spread are NaN without one."""
     bounds = bounds or (None if prediction.std is None else prediction.interval(level))
     bare = Prediction(prediction.mean, prediction.std)
-    on_levels = _level_measurer(prediction, labels)
+    on_levels, each_row = _level_measurer(prediction, labels), {}
+    if prediction.std is not None:
+        each_row = {
+            "nll": regression.surprise(prediction, labels),
+            "crps": prediction.distribution.crps(labels),
+        }
 
     def measure(rows: Array) -> dict[str, float]:
         part, truth = bare[rows], labels[rows]
@@ -59,10 +65,8 @@ def measurer(
         }
         found |= dict.fromkeys(_SPREAD, math.nan)
         if part.std is not None:
-            found |= {
-                name: getattr(regression, name)(part, truth)
-                for name in ("nll", "nlpd", "cal", "crps", "aurc")
-            }
+            found |= {name: getattr(regression, name)(part, truth) for name in ("nlpd", "cal", "aurc")}
+            found |= {name: float(values[rows].mean()) for name, values in each_row.items()}
             found["shp"] = regression.shp(part)
         if bounds is not None:
             lower, upper = bounds[0][rows], bounds[1][rows]
@@ -75,12 +79,13 @@ def measurer(
 
     return measure
 
-# %% ../../nbs/api/metrics/measurers.ipynb #2b4a9417
-def score_baseline(labels: Array, level: float) -> dict[str, float]:
+# %% ../../nbs/api/metrics/measurers.ipynb #16f32dc3
+def score_baseline(labels: Array, level: float, levels: Array | None = None) -> dict[str, float]:
     """The measures of giving every row the mean, the spread and the central interval of the (rows,) labels."""
     rows = len(labels)
     lower, upper = (np.full(rows, end) for end in np.quantile(labels, [0.5 - level / 2, 0.5 + level / 2]))
-    guess = Prediction(np.full(rows, labels.mean()), labels.std())
+    frequencies = None if levels is None else marginal(labels, levels, rows)
+    guess = Prediction(np.full(rows, labels.mean()), labels.std(), given=frequencies, levels=levels)
     return measurer(guess, labels, level, (lower, upper))(np.arange(rows))
 
 

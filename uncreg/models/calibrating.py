@@ -5,12 +5,15 @@
 # %% auto #0
 __all__ = ['is_better_than_baseline', 'calibrated', 'recalibrated']
 
-# %% ../../nbs/api/models/calibrating.ipynb #6ecb7e8d
+# %% ../../nbs/api/models/calibrating.ipynb #ccd6e557
 import warnings
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ..calibration.dependence import typical_group_size
+from ..calibration.trend import Trend
 from ..core.arrays import Array
 from ..core.errors import UncregError, warn
 from ..data.examples import Examples
@@ -21,17 +24,19 @@ from .fitted import FittedModel
 from .predictor import Diagnostics, Predictor
 from .screening import is_thinned, unseen_rows, with_near_copies, without_wild_labels
 from ..predictions.outputs import Outputs
-from ..tasks.evaluation import evaluate
+from ..tasks.evaluation import evaluate, without_quotes
 from ..tasks.task import Task
 
-# %% ../../nbs/api/models/calibrating.ipynb #a313ab8d
+# %% ../../nbs/api/models/calibrating.ipynb #57b602df
 def is_better_than_baseline(task: Task, measures: dict[str, Any]) -> bool:
     """Whether the held-out error is clearly below that of one guess for all rows."""
     margin = min(0.05, 0.002 + 2 / measures["n"])
     return bool(measures[task.error_measure] < measures["baseline"][task.error_measure] * (1 - margin))
 
 
-def _judged(model: FittedModel, outputs: Outputs, prediction: Any, examples: Examples) -> FittedModel:
+def _judged(
+    model: FittedModel, outputs: Outputs, prediction: Any, examples: Examples, groups: Array
+) -> FittedModel:
     """The model, with its measures on these held-out rows."""
     about = dict(model.about)
     about["promise"] = model.promise
@@ -43,14 +48,16 @@ def _judged(model: FittedModel, outputs: Outputs, prediction: Any, examples: Exa
         about["calibration_novelty"] = float(prediction.novelty.mean())
     with warnings.catch_warnings():  # the user hears of too few rows at the level that they ask for
         warnings.filterwarnings("ignore", ".*spans the whole scale")
-        about["held_out"] = evaluate(prediction, examples.ratings, intervals=False)
+        about["held_out"] = without_quotes(
+            evaluate(prediction, examples.ratings, groups=groups, intervals=False)
+        )
     if not is_better_than_baseline(model.task, about["held_out"]):
         warn(
             f"On held-out rows the model is no better than {model.task.wording.guess}. Check the labels, the columns and the encoder's language, or label more rows."
         )
     return replace(model, about=about, judged=(prediction, examples))
 
-# %% ../../nbs/api/models/calibrating.ipynb #cc062d56
+# %% ../../nbs/api/models/calibrating.ipynb #b8b0418e
 def _with_calibration(
     model: FittedModel, calibration: Any, examples: Examples, groups: Array, **noticed: Any
 ) -> FittedModel:
@@ -72,30 +79,46 @@ def _with_calibration(
     return replace(model, calibration=calibration, provenance=provenance)
 
 
-def calibrated(model: FittedModel, fitted: Fitted, device: str | None) -> FittedModel:
+def _errors(model: FittedModel, outputs: Outputs, examples: Examples) -> Array:
+    return np.asarray((model.task.targets(examples) - outputs.means)[:, 0])
+
+
+def _with_trend(model: FittedModel, parts: list[tuple[Examples, Outputs]]) -> FittedModel:
+    """With the trend in the errors of these held-out rows, if they are scores that all have times."""
+    if model.task.outputs > 1 or any(examples.given_times is None for examples, _ in parts):
+        return model
+    examples = Examples.joined([each for each, _ in parts])
+    errors = np.concatenate([_errors(model, outputs, each) for each, outputs in parts])
+    return replace(model, trend=Trend.fit(examples.times, errors, find_groups(examples.rows, examples.ids)))
+
+
+def calibrated(model: FittedModel, device: str | None, fitted: Fitted) -> FittedModel:
     """`model`, calibrated on the rows that its recipe held out."""
-    task, usable = model.task, fitted.validation.is_random
-    Diagnostics.of(fitted.outputs).warn(model)
-    examples, outputs = fitted.validation[usable], fitted.outputs[usable]
+    task, (examples, outputs) = model.task, model.validation
+    Diagnostics.of(outputs).warn(model)
+    examples, outputs = examples[examples.is_random], outputs[examples.is_random]
+    groups, fresh = find_groups(examples.rows, examples.ids), fitted.calibration_rows
     if fitted.as_published:
-        return _judged(replace(model, as_published=True), outputs, model.prediction(outputs), examples)
-
-    groups = find_groups(examples.rows, examples.ids)
-    calibration, prediction = task.calibrate(outputs, examples, groups)
-    if fitted.calibration_rows is not None:
-        examples = fitted.calibration_rows
-        outputs, groups = (
-            Predictor(model, device).outputs(examples.rows),
-            find_groups(examples.rows, examples.ids),
+        return _judged(
+            replace(model, as_published=True), outputs, model.prediction(outputs), examples, groups
         )
-        calibration = task.conformalize(calibration, outputs, examples, groups, mend=model.provenance.latest)
-        prediction = task.predict(calibration, outputs, examples.given_strata)
-    reused = fitted.calibration_rows is None or fitted.calibration_rows_chose
-    return _judged(
-        _with_calibration(model, calibration, examples, groups, reused=reused), outputs, prediction, examples
-    )
 
-# %% ../../nbs/api/models/calibrating.ipynb #50b4cb6e
+    parts = [(examples, outputs)] + (
+        [] if fresh is None else [(fresh, Predictor(model, device).outputs(fresh.rows))]
+    )
+    model = _with_trend(model, parts)
+    calibration, prediction = task.calibrate(model.at_times(outputs, examples.given_times), examples, groups)
+    if fresh is not None:
+        (examples, outputs), groups = parts[1], find_groups(fresh.rows, fresh.ids)
+        timed = model.at_times(outputs, examples.given_times)
+        calibration = task.conformalize(calibration, timed, examples, groups, rescale=model.provenance.latest)
+        prediction = task.predict(calibration, timed, examples.given_strata)
+    model = _with_calibration(
+        model, calibration, examples, groups, reused=fresh is None or fitted.calibration_rows_chose
+    )
+    return _judged(model, outputs, prediction, examples, groups)
+
+# %% ../../nbs/api/models/calibrating.ipynb #2a0577a2
 def recalibrated(model: FittedModel, given: Examples, device: str | None) -> FittedModel:
     """`model`, with error bars from labelled rows that it has not seen."""
     task, given = model.task, given[given.is_random]
@@ -110,15 +133,20 @@ def recalibrated(model: FittedModel, given: Examples, device: str | None) -> Fit
         examples, near_copies = with_near_copies(examples)
         model = replace(model, about=model.about | {"near_copies": near_copies})
 
+    model = replace(model, languages=model.languages and model.languages.recalibrated(examples.rows.texts))
     outputs, groups = (
         Predictor(model, device).outputs(examples.rows),
         find_groups(examples.rows, examples.ids),
     )
+    if model.trend:
+        errors = _errors(model, outputs, examples)
+        model = replace(model, trend=model.trend.refitted(examples.given_times, errors, groups))
+    timed = model.at_times(outputs, examples.given_times)
     if model.as_published:
-        calibration, prediction = task.calibrate(outputs, examples, groups, mend=True)
+        calibration, prediction = task.calibrate(timed, examples, groups, rescale=True)
     else:
-        calibration = task.conformalize(model.calibration, outputs, examples, groups, mend=True)
-        prediction = task.predict(calibration, outputs, examples.given_strata)
+        calibration = task.conformalize(model.calibration, timed, examples, groups, rescale=True)
+        prediction = task.predict(calibration, timed, examples.given_strata)
 
     tuned = model.provenance.tuned
     reused = model.as_published or (
@@ -131,4 +159,4 @@ def recalibrated(model: FittedModel, given: Examples, device: str | None) -> Fit
     model = _with_calibration(
         model, calibration, examples, groups, reused=reused, thinned=thinned, latest=latest
     )
-    return _judged(model, outputs, prediction, examples)
+    return _judged(model, outputs, prediction, examples, groups)

@@ -20,7 +20,7 @@ from ..predictions.classes import ClassPrediction
 from ..tasks.classes import ClassTask
 from ..tasks.task import required
 
-# %% ../../nbs/api/models/classifier.ipynb #7a6d49b0
+# %% ../../nbs/api/models/classifier.ipynb #db5576b3
 class TextClassifier(ClassifierMixin, TextModel):  # type: ignore[misc]
     """Predict a class for one, two or three texts, or some numbers.
 
@@ -33,7 +33,7 @@ class TextClassifier(ClassifierMixin, TextModel):  # type: ignore[misc]
     sets : {"least-ambiguous", "adaptive"}
         The nonconformity score of the conformal sets.
     per_class : bool
-        Whether their coverage holds for each class.
+        Whether their coverage holds for each class. Without it, sets are smaller and may miss a rare class.
     multiple_choice : bool
         Whether a row is a context followed by its choices. Its label is then the right one's position, from 0.
 
@@ -60,7 +60,7 @@ class TextClassifier(ClassifierMixin, TextModel):  # type: ignore[misc]
         *,
         calibration: str = "temperature",
         sets: str = "least-ambiguous",
-        per_class: bool = False,
+        per_class: bool = True,
         multiple_choice: bool = False,
         settings: dict[str, Any] | None = None,
         init: str | Path | None = None,

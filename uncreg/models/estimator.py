@@ -37,7 +37,7 @@ def examples_of(task: Task, inputs: Inputs, X: Any, y: Any, strata: Any = None, 
     rows = inputs.read(X)
     return Examples.of(rows, task.check_labels(y, len(rows)), strata=strata, **more)
 
-# %% ../../nbs/api/models/estimator.ipynb #6dd27f93
+# %% ../../nbs/api/models/estimator.ipynb #e7b3a770
 class TextModel(ReleasedEstimator, BaseEstimator, ABC):  # type: ignore[misc]
     """The base of `TextRegressor` and `TextClassifier`."""
 
@@ -105,7 +105,8 @@ class TextModel(ReleasedEstimator, BaseEstimator, ABC):  # type: ignore[misc]
         sample_weight : array of shape (rows,), optional
             How much each row counts in training. In calibration each counts once, and with 0 not at all.
         time : array of shape (rows,), optional
-            Dates or numbers. Without `dev`, the latest fifth of the rows then judge and calibrate the model.
+            Dates or numbers. Without `dev`, the latest fifth of the rows then judge and calibrate the model,
+            and a trend in the scores is followed.
         """
         if dev is not None and (
             not isinstance(dev, tuple | list) or len(dev) != 2 + (calibrate_by is not None)
@@ -139,14 +140,18 @@ class TextModel(ReleasedEstimator, BaseEstimator, ABC):  # type: ignore[misc]
         self.fitted_ = replace(model, params=own | model.params)
         return self
 
-    def recalibrate(self, X: Any, y: Any, groups: Any = None, *, calibrate_by: Any = None) -> Self:
+    def recalibrate(
+        self, X: Any, y: Any, groups: Any = None, *, calibrate_by: Any = None, time: Any = None
+    ) -> Self:
         """Set the error bars from labelled rows that the model has not seen, such as those of a new domain.
 
         Rows that it was trained on are left out. If the labels are on another scale than the predictions,
-        the means are mended too. The arguments are those of `fit`. If it fails, the estimator is left as it was.
+        the means are moved onto it. The arguments are those of `fit`. If it fails, the estimator is left as it was.
         """
         model = self.predictor_.model
         examples = examples_of(model.task, model.inputs, X, y, calibrate_by, ids=groups)
+        if time is not None:
+            examples = replace(examples, times=as_times(time, examples.places))
         self.fitted_ = recalibrated(model, examples, self.device)
         return self
 
@@ -158,11 +163,16 @@ class TextModel(ReleasedEstimator, BaseEstimator, ABC):  # type: ignore[misc]
             group_ids(calibrate_by, np.size(calibrate_by) if rows is None else rows), dtype=object
         )
 
-    def _predict(self, X: Any, calibrate_by: Any = None, raters: int | None = None) -> Any:
+    def _predict(self, X: Any, calibrate_by: Any = None, raters: int | None = None, time: Any = None) -> Any:
         predictor = self.predictor_
         rows = predictor.model.inputs.read(X, type(self).__name__)
         strata = self._strata(calibrate_by, len(rows))
-        prediction, diagnostics = predictor.predict(rows, strata, raters)
+        times = (
+            None
+            if time is None
+            else as_times(time, [f"row {row} (counting from 0)" for row in range(len(rows))])
+        )
+        prediction, diagnostics = predictor.predict(rows, strata, raters, times)
         diagnostics.warn(predictor.model)
         return prediction
 

@@ -6,7 +6,7 @@
 __all__ = ['MOST_PARTS', 'FEW_SIMILAR_ROWS', 'NOISY_LABELS', 'NOT_KNOWN', 'spans_of', 'Part', 'removal_effects',
            'uncertainty_causes', 'closed_form_part', 'weightiest_examples']
 
-# %% ../../nbs/api/models/explaining.ipynb #7d00328b
+# %% ../../nbs/api/models/explaining.ipynb #48523c2d
 import math
 import re
 from dataclasses import dataclass, replace
@@ -18,16 +18,16 @@ import numpy as np
 from ..core.arrays import Array, blocks
 from ..core.errors import UncregError
 from ..data.examples import Examples
+from ..data.near_copies import UNSPACED
 from ..data.rows import Rows
 from ..methods.quick import Quick
 from .fitted import FittedModel
 from .predictor import Predictor
 from ..predictions.classes import ClassPrediction
 
-# %% ../../nbs/api/models/explaining.ipynb #f15553e9
+# %% ../../nbs/api/models/explaining.ipynb #1f6cd9bf
 MOST_PARTS = 30
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _SENTENCE = re.compile(r"\S.*?(?:[.!?…।؟][\"'”’)]*(?=\s)|[。！？]|$)", re.MULTILINE)
 
 

@@ -105,7 +105,7 @@ def quantized_models(models: dict[str, FittedModel]) -> dict[str, FittedModel]:
 
     return {name: quantized(model) for name, model in models.items()}
 
-# %% ../../nbs/api/models/exporting.ipynb #f50ef3c5
+# %% ../../nbs/api/models/exporting.ipynb #04c68c88
 TOLERANCE = 0.005
 _TEXTS = [
     "good",
@@ -121,7 +121,8 @@ _TEXTS = [
 
 def _shares_of_range(model: FittedModel, rows: Rows) -> Array:
     """The probabilities that a model gives, and its means and standard deviations as shares of the labels' range."""
-    columns = model.task.columns(model.prediction(model.system.outputs(rows, "cpu")), Request())
+    outputs = replace(model.system.outputs(rows, "cpu"), rows=rows)
+    columns = model.task.columns(model.prediction(outputs), Request())
     values = [columns.filter(regex="^pred_p_").to_numpy()]
     if "pred_mean" in columns:
         # With no declared scale, the labels are taken to span four of their standard deviations.

@@ -5,21 +5,23 @@
 # %% auto #0
 __all__ = ['FittedModel']
 
-# %% ../../nbs/api/models/fitted.ipynb #a46ef910
-from dataclasses import dataclass, field
+# %% ../../nbs/api/models/fitted.ipynb #a71af3e8
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..calibration.trend import Trend
 from ..core.arrays import Array
 from ..data.rows import Inputs
 from ..encoders.exported import ExportedEncoder
 from ..encoders.hub import EncoderId
+from ..encoders.languages import Languages
 from ..methods.contract import System
 from .provenance import Provenance, promise_in_words
 from ..predictions.outputs import Outputs
 from ..tables.columns import Columns
 from ..tasks.task import Task
 
-# %% ../../nbs/api/models/fitted.ipynb #87767ddb
+# %% ../../nbs/api/models/fitted.ipynb #3d22a5a1
 @dataclass(frozen=True, eq=False)
 class FittedModel:
     """A system with its calibration.
@@ -43,6 +45,10 @@ class FittedModel:
         Which rows informed which choice.
     as_published : bool
         Whether its method leaves it uncalibrated, so that any calibration came from `recalibrate`.
+    languages : Languages or None
+        Those that it reads, if that is known.
+    trend : Trend or None
+        Of its errors in time, if its rows had times.
     validation : (Examples, Outputs)
         Rows and the system's outputs for them, out of fold or held out. Not saved.
     judged : (prediction, Examples)
@@ -59,6 +65,8 @@ class FittedModel:
     about: dict[str, Any]
     provenance: Provenance = field(default_factory=Provenance)
     as_published: bool = False
+    languages: Languages | None = None
+    trend: Trend | None = None
     validation: Any = field(default=None, repr=False)
     judged: Any = field(default=None, repr=False)
 
@@ -86,6 +94,24 @@ class FittedModel:
         """Whether it can score a row with an empty feature. Models of format 1 cannot."""
         return bool(getattr(self.system, "takes_gaps", False))
 
-    def prediction(self, outputs: Outputs, strata: Array | None = None, raters: int | None = None) -> Any:
+    @property
+    def follows_trend(self) -> bool:
+        return self.trend is not None and not self.trend.is_flat
+
+    def at_times(self, outputs: Outputs, times: Array | None) -> Outputs:
+        """The system's outputs, with the trend's forecast for rows of these times."""
+        if self.trend is None or self.trend.is_flat:
+            return outputs
+        shifts, variances = self.trend(times, len(outputs))
+        unseen = variances if outputs.unseen_variance is None else variances + outputs.unseen_variance
+        return replace(outputs, means=outputs.means + shifts[:, None], unseen_variance=unseen)
+
+    def prediction(
+        self,
+        outputs: Outputs,
+        strata: Array | None = None,
+        raters: int | None = None,
+        times: Array | None = None,
+    ) -> Any:
         """From the system's raw outputs to a calibrated prediction."""
-        return self.task.predict(self.calibration, outputs, strata, raters)
+        return self.task.predict(self.calibration, self.at_times(outputs, times), strata, raters)

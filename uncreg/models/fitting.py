@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FitOptions', 'fit_model']
 
-# %% ../../nbs/api/models/fitting.ipynb #92d79fbc
+# %% ../../nbs/api/models/fitting.ipynb #f0e58490
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -21,6 +21,7 @@ from ..data.rows import Inputs, Rows
 from ..data.splits import find_groups
 from ..data.times import latest
 from ..encoders.choice import Sources, choose_sources
+from ..encoders.languages import Languages
 from ..methods.contract import Fitted, Job
 from ..methods.registry import METHODS, Method, find_method
 from .calibrating import calibrated
@@ -147,7 +148,7 @@ def _after_training(provenance: Provenance, job: Job, fitted: Fitted) -> Provena
         return replace(provenance, trained=Fingerprints.of(trained.rows, job.task.truth(trained)))
     return replace(provenance, tuned=Fingerprints.of(job.dev.rows, job.task.truth(job.dev)))
 
-# %% ../../nbs/api/models/fitting.ipynb #0783105d
+# %% ../../nbs/api/models/fitting.ipynb #b242ac92
 def _columns_of(inputs: Inputs) -> Columns:
     roles: dict[str, list[str]] = {"text": [], "feature": [], "category": []}
     for place, name in enumerate(inputs.names or ()):
@@ -177,6 +178,7 @@ def fit_model(
     groups = find_groups(train.rows, train.ids)
     _check_enough(train, groups, dev)
     task = task.learnt_from(train, given)
+    task = task.with_transform(train) if method.transforms_labels else task
 
     start = None if options.init is None else open_model(options.init)
     if start and start.is_exported:
@@ -213,6 +215,7 @@ def fit_model(
         calibration=None,
         about={"method": options.method, "rows": len(train), **grouped, **chosen, **fitted.details},
         provenance=_after_training(provenance, job, fitted),
-        validation=(fitted.validation, fitted.outputs),
+        languages=None if fitted.as_published else Languages.fit(sources.encoders, train.rows.texts),
+        validation=(fitted.validation, replace(fitted.outputs, rows=fitted.validation.rows)),
     )
-    return calibrated(model, fitted, options.device)
+    return calibrated(model, options.device, fitted)

@@ -25,8 +25,8 @@ from ..core.files import atomic_file, check_writable, sha256_of, write_text
 from ..core.storage import pack
 from .migrations import migrated, rewritten
 
-# %% ../../nbs/api/models/folder.ipynb #c103ac89
-FORMAT_VERSION = 2
+# %% ../../nbs/api/models/folder.ipynb #e5ecab62
+FORMAT_VERSION = 3
 REPORT = "report.html"
 _MANIFEST, _LOCK = "model.json", ".lock"
 _ARRAYS = re.compile(r"arrays-[0-9a-f]{16}\.safetensors")
@@ -78,7 +78,7 @@ def check_destination(path: str | Path, source: str | Path | None = None) -> Non
             ) from None
     check_writable(folder / _MANIFEST)
 
-# %% ../../nbs/api/models/folder.ipynb #efb0b22e
+# %% ../../nbs/api/models/folder.ipynb #f8784b8e
 @contextmanager
 def _our_turn(folder: Path) -> Iterator[None]:
     try:
@@ -119,21 +119,21 @@ def write_model(path: str | Path, state: Mapping[str, Any], report: str | None =
     checks = {"arrays": name, "arrays_sha256": digest, "model_sha256": _checksum(model)}
     manifest = {"format": "uncreg", "format_version": FORMAT_VERSION, **checks, "model": model}
     with _our_turn(folder):
-        with atomic_file(folder / name) as file:
+        like = next(folder.glob("arrays-*.safetensors"), folder / _MANIFEST)
+        with atomic_file(folder / name, like) as file:
             file.write(data)
         for own_name, source in attachments.items():
-            with source.open("rb") as original, atomic_file(folder / own_name) as file:
+            with source.open("rb") as original, atomic_file(folder / own_name, like) as file:
                 shutil.copyfileobj(original, file)
         write_text(folder / _MANIFEST, json.dumps(manifest, indent=1, allow_nan=False))
-        for item in folder.iterdir():
-            if item.name == REPORT or (
-                item.name not in (name, *attachments) and _LEFTOVER.fullmatch(item.name)
-            ):
-                item.unlink(missing_ok=True)
         if report is not None:
-            write_text(folder / REPORT, report)
+            write_text(folder / REPORT, report, folder / _MANIFEST)
+        for item in folder.iterdir():
+            is_stale = item.name not in (name, *attachments) and _LEFTOVER.fullmatch(item.name)
+            if is_stale or (item.name == REPORT and report is None):
+                item.unlink(missing_ok=True)
 
-# %% ../../nbs/api/models/folder.ipynb #294bb35e
+# %% ../../nbs/api/models/folder.ipynb #3dc8b9d2
 def _checked_manifest(folder: Path) -> dict[str, Any]:
     manifest = _manifest(folder)
     if manifest["format_version"] > FORMAT_VERSION:
@@ -169,8 +169,8 @@ def read_model(path: str | Path) -> tuple[dict[str, Any], dict[str, Array]]:
             data = (folder / manifest["arrays"]).read_bytes()
             if hashlib.sha256(data).hexdigest() != manifest.get("arrays_sha256"):
                 break
-            packed = migrated(manifest["model"], manifest["format_version"])
-            return rewritten(packed, partial(_attached, folder, cache(sha256_of))), load(data)
+            packed = migrated(manifest["model"], arrays := load(data), manifest["format_version"])
+            return rewritten(packed, partial(_attached, folder, cache(sha256_of))), arrays
         except FileNotFoundError as error:
             faulty = Path(error.filename or faulty).name
     raise UncregError(f"{path} is damaged: {faulty} is missing or incomplete. Restore it or fit again.")

@@ -5,11 +5,21 @@
 # %% auto #0
 __all__ = ['rewritten', 'migrated']
 
-# %% ../../nbs/api/models/migrations.ipynb #8a062867
+# %% ../../nbs/api/models/migrations.ipynb #f4997412
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-# %% ../../nbs/api/models/migrations.ipynb #ede58db4
+import numpy as np
+
+from ..calibration.conformal import Calibration, ConformalStep
+from ..calibration.shape import Shape
+from ..calibration.spread import Spread
+from ..core.arrays import Array
+from ..core.storage import pack, unpack
+from ..data.scales import LabelScale
+
+# %% ../../nbs/api/models/migrations.ipynb #7debd8ce
 def rewritten(packed: Any, rewrite: Callable[[dict[str, Any]], dict[str, Any]]) -> Any:
     """`packed`, with `rewrite` applied to each stored part in it."""
     if isinstance(packed, list):
@@ -54,12 +64,71 @@ def _from_format_1(model: dict[str, Any]) -> dict[str, Any]:
     as_published = params["method"] not in ("quick", "tuned")
     return {**rewritten(model, rewrite), "task": task, "about": about, "as_published": as_published}
 
+# %% ../../nbs/api/models/migrations.ipynb #572d7db5
+_UNCHANGED = {"offset": 0.0, "slope": 1.0, "size": 1.0}
 
-_MIGRATIONS = {1: _from_format_1}
+
+def _steps(
+    old: dict[str, Any], adjustment: dict[str, Any], shapes: dict[str, Shape]
+) -> tuple[Spread, dict[str, Shape]]:
+    before, log_size = old.get("first_line", _UNCHANGED), np.log(adjustment.get("size", 1.0))
+    spread = Spread(**old["scale"]).after_line(before["offset"], before["slope"])
+    spread = spread.then_line(adjustment.get("offset", 0.0), adjustment.get("slope", 1.0))
+    shifted = {
+        name: replace(shape, scale=np.r_[shape.scale[0], shape.scale[1:] - shape.scale[0] * log_size])
+        for name, shape in shapes.items()
+    }
+    return replace(spread, log_std=spread.log_std + log_size), shifted
+
+# %% ../../nbs/api/models/migrations.ipynb #02471f13
+def _with_means(calibration: Calibration, knots: Array) -> Calibration:
+    step, grid = calibration.conformal, np.linspace(knots[0], knots[-1], 15)
+    sizes = np.unique(np.quantile(step.stds, np.linspace(0, 1, 50)))
+    shown = np.array(
+        [calibration.distribution(0 * sizes + mean, sizes, None, None).moments()[1] for mean in grid]
+    )
+    best = grid[np.abs(shown - sizes).argmin(0) if calibration.shapes else shown.argmax(0)]
+    means = best[np.minimum(np.searchsorted(sizes, step.stds), len(sizes) - 1)]
+    return replace(calibration, conformal=replace(step, means=means, ratings=step.ratings + means[:, None]))
 
 
-def migrated(model: dict[str, Any], version: int) -> dict[str, Any]:
-    """A model's JSON of any format, in today's."""
-    while version in _MIGRATIONS:
-        model, version = _MIGRATIONS[version](model), version + 1
+def _calibration(old: dict[str, Any], scale: LabelScale) -> Calibration:
+    shapings, adjustment = old.get("shapes", {}), old.get("adjustment", _UNCHANGED)
+    spread, shapes = _steps(old, adjustment, {name: each["shape"] for name, each in shapings.items()})
+    first_spread, first_shapes = _steps(old, _UNCHANGED, old.get("first_shapes", {}))
+    if disagreement := old["disagreement"]:
+        heights = disagreement.heights[:: -1 if first_spread.gain < 0 else 1]
+        disagreement = replace(disagreement, knots=first_spread.knots, heights=heights)
+    latents = {name: each["opinions"] for name, each in shapings.items()}
+    rows = old["stds"], old["rater_stds"], old["errors"], latents, old["strata"], old.get("groups")
+    calibration = Calibration(scale, spread, disagreement, shapes, ConformalStep(0 * old["stds"], *rows))
+    calibration = _with_means(calibration, spread.gain * spread.knots + spread.correction)
+    return replace(calibration, first=replace(calibration, spread=first_spread, shapes=first_shapes))
+
+
+def _from_format_2(model: dict[str, Any], arrays: dict[str, Array]) -> dict[str, Any]:
+    def rewrite(part: dict[str, Any]) -> dict[str, Any]:
+        if part["$type"] in ("calibration", "scale", "adjustment", "shaping"):  # these become plain dicts
+            return {name: value for name, value in part.items() if name != "$type"}
+        if part["$type"] == "tabular":
+            return part | {"rare": [[] for _ in part["levels"]]}
+        if part["$type"] == "class-calibration":
+            first_map = part.pop("first_map", None)
+            part |= {"labels": part["strata"], "strata": None} if part["per_class"] else {}
+            return part | {"first": first_map and part | {"map": first_map}}
+        return part
+
+    model = dict(rewritten(model, rewrite))
+    for place, each in enumerate(model.get("targets", [model])):
+        if each["calibration"] and "$type" not in each["calibration"]:
+            calibration = _calibration(
+                unpack(each["calibration"], arrays), unpack(each["task"], arrays).scale
+            )
+            each["calibration"] = pack(calibration, arrays, f"/migrated/{place}")
     return model
+
+
+def migrated(model: dict[str, Any], arrays: dict[str, Array], version: int) -> dict[str, Any]:
+    """A model's JSON of any format, in today's. Any new arrays join its `arrays`."""
+    model = _from_format_1(model) if version < 2 else model
+    return _from_format_2(model, arrays) if version < 3 else model

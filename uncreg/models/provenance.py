@@ -17,7 +17,7 @@ from ..data.fingerprints import Fingerprints
 from ..data.rows import Rows
 from ..tasks.task import Wording
 
-# %% ../../nbs/api/models/provenance.ipynb #6ccd8510
+# %% ../../nbs/api/models/provenance.ipynb #afe65298
 @stored("provenance")
 @dataclass(frozen=True)
 class Provenance:
@@ -35,7 +35,7 @@ class Provenance:
     typical_group : float
         The size of the group that a typical one of them is in.
     reused : bool
-        Whether some of them also trained or tuned the model, or fitted its scale.
+        Whether some of them also trained or tuned the model, or fitted its spread.
     thinned : bool
         Whether so many rows were left out of them that the rest may not be a fair sample.
     latest : bool
@@ -56,7 +56,7 @@ class Provenance:
         if self.trained is None:
             return np.zeros(len(rows), dtype=bool)
         copies = self.trained.copies(rows, labels)
-        return np.asarray(copies | self.trained.near_copies(rows) if near_copies else copies)
+        return np.asarray(copies | self.trained.near_copies(rows, labels) if near_copies else copies)
 
     @property
     def caveat(self) -> str:
@@ -73,7 +73,7 @@ class Provenance:
         }
         return next((caveat for caveat, applies in caveats.items() if applies), "")
 
-# %% ../../nbs/api/models/provenance.ipynb #7447e8b6
+# %% ../../nbs/api/models/provenance.ipynb #b76983ab
 def promise_in_words(
     provenance: Provenance, wording: Wording, level: float, is_calibrated: bool = True
 ) -> str:
@@ -84,12 +84,10 @@ def promise_in_words(
             "Run `uncreg recalibrate` on labelled rows that it has not seen to get a promise."
         )
     rows = f"the {counted(provenance.rows, 'row')}" if provenance.rows else "those"
-    promised = f"on new rows like {rows} that set the {wording.bars}, {100 * level:g} in 100 labels fall inside their {wording.bar}, on average"
+    promised = f"on new rows like {rows} that set the {wording.bars}, at least {100 * level:g} in 100 labels fall inside their {wording.bar}, on average"
     first = (
         f"Approximate: {promised}, but {provenance.caveat}."
         if provenance.caveat
         else f"Guaranteed: {promised}."
     )
-    return (
-        f"{first} That stops holding if the texts or the raters change, or if you pick out one kind of row."
-    )
+    return f"{first} That stops holding if the texts or the raters change."

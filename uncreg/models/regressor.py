@@ -21,7 +21,7 @@ from ..predictions.scores import Prediction
 from ..tasks.scores import ScoreTask
 from ..tasks.task import required
 
-# %% ../../nbs/api/models/regressor.ipynb #fcf23a22
+# %% ../../nbs/api/models/regressor.ipynb #a7c14115
 class TextRegressor(RegressorMixin, TextModel):  # type: ignore[misc]
     """Predict a score for one, two or three texts, or some numbers.
 
@@ -103,7 +103,9 @@ class TextRegressor(RegressorMixin, TextModel):  # type: ignore[misc]
         """The (rows,) means for `X`, which has the form of the training rows."""
         return np.array(self.predict_dist(X).mean)
 
-    def predict_dist(self, X: Any, *, raters: int | None = None, calibrate_by: Any = None) -> Prediction:
+    def predict_dist(
+        self, X: Any, *, raters: int | None = None, calibrate_by: Any = None, time: Any = None
+    ) -> Prediction:
         """The whole prediction.
 
         Parameters
@@ -113,8 +115,11 @@ class TextRegressor(RegressorMixin, TextModel):  # type: ignore[misc]
             Predict the mean of this many ratings; by default, of as many as the calibration rows had.
         calibrate_by : array of shape (rows,), optional
             Each row's stratum. Without it, coverage is the average over all strata.
+        time : array of shape (rows,), optional
+            Each row's time, for a model that follows a trend. Without it, the rows are taken to come soon
+            after those that the model knows.
         """
-        return cast(Prediction, self._predict(X, calibrate_by, raters))
+        return cast(Prediction, self._predict(X, calibrate_by, raters, time))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² against the labels `y`; with several raters, against their mean."""
@@ -151,8 +156,4 @@ class TextRegressor(RegressorMixin, TextModel):  # type: ignore[misc]
         """
         calibration = required(self.predictor_.model.calibration)
         strata = self._strata(calibrate_by)
-        score_range = cast(ScoreTask, self.fitted_.task).score_range
-        largest = calibration.largest_safe_std(
-            tolerance, risk, confidence, raters, strata is not None, score_range
-        )
-        return largest(strata)
+        return calibration.largest_safe_std(tolerance, risk, confidence, raters, strata is not None)(strata)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['warn_of_wild_labels', 'without_wild_labels', 'with_near_copies', 'unseen_rows', 'dev_apart_from', 'is_thinned']
 
-# %% ../../nbs/api/models/screening.ipynb #1c393b5f
+# %% ../../nbs/api/models/screening.ipynb #488006a6
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,7 @@ import scipy
 from ..core.arrays import Array
 from ..core.errors import UncregError, counted, warn
 from ..data.examples import Examples
-from ..data.fingerprints import beyond_chance
+from ..data.fingerprints import beyond_chance, carries_over
 from ..data.near_copies import near_copy_clusters
 from ..data.splits import is_frequent, link, numbered, row_keys, sharing
 from .provenance import Provenance
@@ -62,7 +62,7 @@ def with_near_copies(examples: Examples) -> tuple[Examples, dict[str, int]]:
     names = np.array([f"\0{group}" for group in groups], dtype=object)  # no user's id looks like this
     return replace(examples, ids=np.where(np.isin(groups, groups[found]), names, examples.ids)), counts
 
-# %% ../../nbs/api/models/screening.ipynb #3dbe1c1a
+# %% ../../nbs/api/models/screening.ipynb #1a158b93
 def unseen_rows(task: Task, provenance: Provenance, examples: Examples, near_copies: bool = True) -> Array:
     """A mask of the rows that did not train the model, with a warning of the others."""
     if provenance.trained is None:
@@ -94,8 +94,10 @@ def dev_apart_from(
     if near_copies:
         clusters = near_copy_clusters(Examples.joined([train, dev]).rows)
         keys = np.where(clusters < 0, -1 - np.arange(len(clusters)), clusters)
-        edited = beyond_chance(np.sort(keys[: len(train)]), keys[len(train) :])
-        leaked |= edited & ~provenance.trained.recurring(dev.rows)
+        order, own = np.argsort(keys[: len(train)]), keys[len(train) :]
+        edited = beyond_chance(keys[order], own) & ~provenance.trained.recurring(dev.rows)
+        matches = order[np.searchsorted(keys[order], own[edited])]
+        leaked[edited] |= carries_over(task.truth(train), matches, task.truth(dev)[edited])
     if leaked.any():
         warn(
             f"Left out {counted(int(leaked.sum()), 'dev row')} with the text or group of a training row, or nearly its text ({dev.place_names(leaked)})."

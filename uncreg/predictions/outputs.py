@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['Outputs']
 
-# %% ../../nbs/api/predictions/outputs.ipynb #03ca6a3f
+# %% ../../nbs/api/predictions/outputs.ipynb #04535354
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
 from ..core.arrays import Array
 
-# %% ../../nbs/api/predictions/outputs.ipynb #0ea8f813
+# %% ../../nbs/api/predictions/outputs.ipynb #32dc136e
 @dataclass(frozen=True)
 class Outputs:
     """A system's own, uncalibrated view of some rows. Indexing selects rows.
@@ -24,6 +25,14 @@ class Outputs:
         Scores, or a classifier's logits.
     std, epistemic_share, novelty, notes, rater_std : ndarray of shape (rows,), optional
         As for `Prediction`. A classifier's `epistemic_share` is a share of its entropy.
+    difficulty : ndarray of shape (rows, signs), optional
+        Signs that a row's error will be large. Calibration learns how far to believe each.
+    unseen_variance : ndarray of shape (rows,), optional
+        Variance that held-out errors cannot show, such as that of a new category. It is added to σ².
+    rows : Rows, optional
+        The inputs. A system leaves them out, and the model adds them.
+    unread : ndarray of shape (rows,), optional
+        Whether a row is in a language that the model does not read. The model adds this too.
     """
 
     means: Array
@@ -32,8 +41,12 @@ class Outputs:
     novelty: Array | None = None
     notes: Array | None = None
     rater_std: Array | None = None
+    difficulty: Array | None = None
+    unseen_variance: Array | None = None
+    rows: Any = None
+    unread: Array | None = None
 
-    def present(self) -> dict[str, Array]:
+    def present(self) -> dict[str, Any]:
         return {item.name: value for item in fields(self) if (value := getattr(self, item.name)) is not None}
 
     def __len__(self) -> int:
@@ -44,6 +57,8 @@ class Outputs:
 
     @classmethod
     def joined(cls, parts: Sequence["Outputs"]) -> "Outputs":
-        return cls(
-            **{name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0].present()}
-        )
+        values = {}
+        for name, first in parts[0].present().items():
+            join = first.joined if name == "rows" else np.concatenate
+            values[name] = join([getattr(part, name) for part in parts])
+        return cls(**values)

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Prediction']
 
-# %% ../../nbs/api/predictions/scores.ipynb #819f587b
+# %% ../../nbs/api/predictions/scores.ipynb #1a1d1b40
 import math
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,19 @@ from ..core.arrays import Array, as_numbers
 from ..core.errors import UncregError, check_share, counted, first_few
 from .distributions import Censored, Conformal, Distribution, Gaussian, standardize
 
-# %% ../../nbs/api/predictions/scores.ipynb #8e5a0fcc
-_PER_ROW = ("mean", "std", "epistemic_share", "novelty", "notes", "rater_std", "strata", "uncapped_std")
+# %% ../../nbs/api/predictions/scores.ipynb #c10b3f50
+_PER_ROW = (
+    "mean",
+    "std",
+    "epistemic_share",
+    "novelty",
+    "notes",
+    "rater_std",
+    "strata",
+    "given",
+    "rows",
+    "unread",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,21 +60,23 @@ class Prediction(ReleasedPrediction):
         The name of each row's stratum.
     design_effect : float or dict of floats
         How many of the calibration rows are worth one independent row; by stratum, if `scores` are.
-    shape : optional
-        A learnt shape of the labels, which then makes the distribution from `mean` and `std`.
     level_names : tuple of str, optional
         What the levels are called, if they are words.
-    uncapped_std : array of shape (rows,), optional
-        If `std` was cut down to fit the scale, what it was before. The `scores` and the `shape` use this.
+    given : Distribution, optional
+        The distribution that `mean` and `std` are of. `Prediction.of` sets all three.
+    levels : array of shape (levels,), optional
+        Its steps, if the labels come in steps.
+    rows : Rows, optional
+        The inputs, among which `evaluate` looks for a kind of row that is covered too seldom.
+    unread : array of shape (rows,), optional
+        Whether the model could not read each row.
 
     Attributes
     ----------
     distribution : Distribution
         What every bound, probability and draw comes from.
-    levels : array of shape (levels,) or None
-        The steps, if the labels come in steps.
     probabilities : array of shape (rows, levels) or None
-        The probability of each.
+        The probability of each level.
 
     Examples
     --------
@@ -83,9 +96,16 @@ class Prediction(ReleasedPrediction):
     rater_std: Any = None
     strata: Any = None
     design_effect: Any = 1.0
-    shape: Any = None
     level_names: tuple[str, ...] | None = None
-    uncapped_std: Any = None
+    given: Distribution | None = None
+    levels: Array | None = None
+    rows: Any = None
+    unread: Any = None
+
+    @classmethod
+    def of(cls, distribution: Distribution, **more: Any) -> "Prediction":
+        """The prediction whose means and standard deviations are those of a distribution."""
+        return cls(*distribution.moments(), given=distribution, **more)
 
     def __post_init__(self) -> None:
         values = {"mean": np.clip(as_numbers(self.mean, "means"), *self._limits)}
@@ -95,7 +115,6 @@ class Prediction(ReleasedPrediction):
             ("epistemic_share", "shares"),
             ("novelty", "novelties"),
             ("rater_std", "spreads of ratings"),
-            ("uncapped_std", "uncapped standard deviations"),
         ):
             if (value := getattr(self, name)) is not None:
                 values[name] = as_numbers(np.full(rows, value) if np.ndim(value) == 0 else value, noun, rows)
@@ -114,13 +133,18 @@ class Prediction(ReleasedPrediction):
         return len(self.mean)
 
     def __getitem__(self, rows: Any) -> "Prediction":
+        rows = np.atleast_1d(np.arange(len(self))[rows])
         present = (name for name in _PER_ROW if getattr(self, name) is not None)
-        chosen: dict[str, Any] = {name: np.atleast_1d(getattr(self, name)[rows]) for name in present}
-        return replace(self, **chosen)
+        return replace(self, **{name: getattr(self, name)[rows] for name in present})
 
     def __repr__(self) -> str:
-        kind = "no error bars" if self.std is None else "Gaussian" if self.scores is None else "conformal"
+        kind = "no error bars" if self.std is None else "conformal" if self.is_calibrated else "Gaussian"
         return f"Prediction({counted(len(self), 'row')}, {kind})"
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether its intervals rest on calibration rows, and not on a Gaussian."""
+        return self.given is not None or self.scores is not None
 
     @property
     def _limits(self) -> tuple[float, float]:
@@ -152,19 +176,12 @@ class Prediction(ReleasedPrediction):
 
     @property
     def distribution(self) -> Distribution:
-        shape: Distribution
-        std = self.uncertainty if self.uncapped_std is None else self.uncapped_std
-        if self.shape is not None:
-            shape = self.shape.distribution(self.mean, std, self.strata)
-        elif self.scores is not None:
-            shape = Conformal(self.mean, std, self.scores, self.strata, self.design_effect)
-        else:
-            shape = Gaussian(self.mean, self.uncertainty)
-        return shape if self.score_range is None else Censored(shape, *self.score_range)
-
-    @property
-    def levels(self) -> Array | None:
-        return None if self.shape is None else cast(Array | None, self.shape.levels)
+        if self.given is not None:
+            return self.given
+        bell: Distribution = Gaussian(self.mean, self.uncertainty)
+        if self.scores is not None:
+            bell = Conformal(self.mean, self.std, self.scores, self.strata, self.design_effect)
+        return bell if self.score_range is None else Censored(bell, *self.score_range)
 
     @property
     def probabilities(self) -> Array | None:
@@ -175,8 +192,8 @@ class Prediction(ReleasedPrediction):
 
     @property
     def median(self) -> Array:
-        """The (rows,) medians. They are the means, unless a shape was learnt."""
-        return np.asarray(self.mean) if self.shape is None else self.quantile(0.5)
+        """The (rows,) medians."""
+        return np.asarray(self.mean) if self.given is None else self.quantile(0.5)
 
     def standardize(self, values: Any) -> Array:
         """How many standard deviations `values` lie above the means, of the shape (rows,)."""

@@ -103,9 +103,9 @@ def shown_texts(texts: Array | None, row: int) -> list[str]:
         return [f"row {row + 1}"]
     return [text if len(text) <= 400 else text[:400] + " …" for text in texts[row]]
 
-# %% ../../nbs/api/reporting/pictures.ipynb #16644b10
+# %% ../../nbs/api/reporting/pictures.ipynb #dd32f58a
 def score_parts(
-    prediction: Prediction, labels: Array, bounds: Any, texts: Array | None, level: float
+    prediction: Prediction, labels: Array, bounds: Any, texts: Array | None, level: float, shown: Array | None
 ) -> dict[str, Any]:
     bounds = bounds or (None if prediction.std is None else prediction.interval(level))
     surprise, unit = (
@@ -114,7 +114,7 @@ def score_parts(
     )
     misses = [
         (
-            shown_texts(texts, row),
+            shown_texts(shown, row),
             number(labels[row], unit),
             number(prediction.mean[row], unit),
             " to ".join(number(end[row], unit) for end in bounds or ()),
@@ -127,9 +127,14 @@ def score_parts(
         "detail": "interval",
     }
 
-# %% ../../nbs/api/reporting/pictures.ipynb #c3bea32f
+# %% ../../nbs/api/reporting/pictures.ipynb #1e82dcf2
 def class_parts(
-    prediction: ClassPrediction, labels: Array, sets: Array | None, texts: Array | None, level: float
+    prediction: ClassPrediction,
+    labels: Array,
+    sets: Array | None,
+    texts: Array | None,
+    level: float,
+    shown: Array | None,
 ) -> dict[str, Any]:
     truth, best, confidence = prediction.indicators(labels), prediction.best, prediction.confidence
     covered, right = ((prediction.sets(level) if sets is None else sets) & truth).sum(1) > 0, best == labels
@@ -151,7 +156,7 @@ def class_parts(
         "pictures": pictures,
         "detail": "confidence",
         "misses": [
-            (shown_texts(texts, row), labels[row], best[row], f"{confidence[row]:.0%}") for row in worst
+            (shown_texts(shown, row), labels[row], best[row], f"{confidence[row]:.0%}") for row in worst
         ],
     }
 

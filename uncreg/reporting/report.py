@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['report_page', 'joined_pages']
 
-# %% ../../nbs/api/reporting/report.ipynb #e8ffbf9d
+# %% ../../nbs/api/reporting/report.ipynb #2dd829fc
 from html import escape
 from pkgutil import resolve_name
 from typing import Any
@@ -14,9 +14,10 @@ from ..core.arrays import Array
 from .pages import render
 from .pictures import time_pictures
 from .words import group_tables, measure_table, rater_rows, verdict
+from ..tasks.evaluation import without_quotes
 from ..tasks.registry import task_named
 
-# %% ../../nbs/api/reporting/report.ipynb #cae13ca4
+# %% ../../nbs/api/reporting/report.ipynb #f1527f54
 def report_page(
     prediction: Any,
     labels: Array,
@@ -27,13 +28,18 @@ def report_page(
     promise: str | None = None,
     bounds: Any = None,
     times: Array | None = None,
+    places: Array | None = None,
 ) -> str:
-    """The page for a prediction of either kind, its labels and the result of `evaluate`."""
+    """The page for a prediction of either kind, its labels and the result of `evaluate`.
+
+    Given the rows' `places`, it names the worst misses by those, and quotes no text.
+    """
     task = task_named(measures["task"])
-    parts = resolve_name(task.report_parts)(prediction, labels, bounds, texts, measures["level"])
+    shown = texts if places is None else places[:, None]
+    parts = resolve_name(task.report_parts)(prediction, labels, bounds, texts, measures["level"], shown)
     if times is not None:
         parts["pictures"] = [*time_pictures(task(), prediction, labels, times, measures), *parts["pictures"]]
-    headline, sentences = verdict(measures, promise)
+    headline, sentences = verdict(measures if places is None else without_quotes(measures), promise)
     return render(
         "report.html",
         headline=headline,

@@ -15,7 +15,7 @@ from ..core.errors import counted
 from ..core.figures import number
 from ..tasks.registry import task_named
 
-# %% ../../nbs/api/reporting/words.ipynb #a6e1a332
+# %% ../../nbs/api/reporting/words.ipynb #6853add7
 def _keeps_promise(measures: dict[str, Any]) -> str:
     """Whether coverage is off by more than chance and, if so, whether by enough to act on."""
     held, level, rows = measures["coverage"], measures["level"], measures["n"]
@@ -24,7 +24,7 @@ def _keeps_promise(measures: dict[str, Any]) -> str:
         or -0.1 < (excess := (held - level) / (1 - level)) < 0.3
     ):
         return "kept"
-    if excess > 0 and measures.get("width") == 0:  # a single level, which cannot be narrower
+    if excess > 0 and measures["at_least"]:  # whole steps and classes cannot be cut to fit the level
         return "kept"
     return "wide" if excess > 0 else "narrow" if excess < -0.3 else "short"
 
@@ -36,6 +36,15 @@ def verdict(measures: dict[str, Any], promise: str | None = None) -> tuple[str, 
     gain = 1 - measures[task.error_measure] / (measures["baseline"][task.error_measure] or math.nan)
     side = None if math.isnan(measures["coverage"]) else _keeps_promise(measures)
     sentences = task.describe(measures)
+    if measures["at_least"] and side == "kept":
+        sentences.append(
+            f"The promise is at least {100 * measures['level']:g}%, since the {bars} are made of whole {'classes' if bars == 'sets' else 'steps'}."
+        )
+    if worst := measures["worst_slice"]:
+        side = side if side == "narrow" else "slice"
+        sentences.append(
+            f"The worst kind of row is {worst['name']}: on {worst['n']:,} of them that the search did not see, the {bars} hold {worst['coverage']:.1%} of the labels."
+        )
     if measures["n"] < 100:
         sentences.append(f"With {counted(measures['n'], 'row')}, these figures are rough.")
     if promise:
@@ -46,6 +55,7 @@ def verdict(measures: dict[str, Any], promise: str | None = None) -> tuple[str, 
         None: f"but they come without {bars}",
         "short": f"and the {bars} fall a little short of their promise",
         "narrow": f"but the {bars} are too narrow: recalibrate on rows like these",
+        "slice": f"but the {bars} are too narrow for {worst and worst['name']}",
         "kept": f"and the {bars} keep their promise"
         if measures["n"] >= 30
         else f"but there are too few rows to check the {bars}",
@@ -56,7 +66,7 @@ def verdict(measures: dict[str, Any], promise: str | None = None) -> tuple[str, 
         sentences,
     )
 
-# %% ../../nbs/api/reporting/words.ipynb #0575a3a1
+# %% ../../nbs/api/reporting/words.ipynb #470e6cda
 MEANINGS = {
     "r": "Pearson correlation with the labels; 1 is best",
     "spearman": "the same for ranks",
@@ -80,7 +90,7 @@ MEANINGS = {
     "set_size": "mean number of classes in a set",
     "interval_score": "width plus a charge for misses; lower is better",
     "nll": "surprise at the labels; lower is better",
-    "nlpd": "NLL less 0.919, as in Wang et al. 2022",
+    "nlpd": "the same for a Gaussian, less 0.919, as in Wang et al. 2022",
     "crps": "error of the whole distribution; lower is better",
     "brier": "squared error of the probabilities; lower is better",
     "cal": "calibration error; 0 is best",

@@ -37,7 +37,7 @@ def _distances(rows: Array, known: Array, squares: Array) -> Array:
         return np.asarray(np.sqrt(squared_distances(rows.astype(float), known.astype(float))))
     return np.asarray(np.sqrt(squared_distances(rows.astype(known.dtype), known, squares)))
 
-# %% ../../nbs/api/selection/novelty.ipynb #b3b32f74
+# %% ../../nbs/api/selection/novelty.ipynb #1a5116a0
 @stored("novelty")
 @dataclass(frozen=True)
 class Novelty:
@@ -88,11 +88,19 @@ class Novelty:
     def _combine(self, distances: Array) -> Array:
         return np.asarray(((distances - self.middle) / self.spread).max(0))
 
+    def distances(self, views: Sequence[Array]) -> list[Array]:
+        """In each of these first views, the (rows, training rows) distances."""
+        pairs = zip(map(_rounded, views) if self.allows_for_ties else views, self._known, strict=False)
+        return [_distances(view, *known) for view, known in pairs]
+
+    def rank(self, distances: Sequence[Array]) -> Array:
+        """The novelty of rows at these `distances`."""
+        combined = self._combine(np.array([_nearest(each) for each in distances]))
+        return np.asarray(np.interp(combined, *self._ranks, left=0, right=1))
+
     def __call__(self, views: Sequence[Array]) -> Array:
         """From 0 for the most ordinary row to 1 for one stranger than all training rows."""
-        pairs = zip(map(_rounded, views) if self.allows_for_ties else views, self._known, strict=True)
-        distances = np.array([_nearest(_distances(view, *known)) for view, known in pairs])
-        return np.asarray(np.interp(self._combine(distances), *self._ranks, left=0, right=1))
+        return self.rank(self.distances(views))
 
 # %% ../../nbs/api/selection/novelty.ipynb #61e360af
 def is_shifted(mean_novelty: float, rows: int) -> bool:

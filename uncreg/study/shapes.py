@@ -5,20 +5,20 @@
 # %% auto #0
 __all__ = ['LEVELS', 'PROBABILITIES', 'ours', 'crepes_quantiles', 'mapie_quantiles', 'crps_from_quantiles', 'interval_scores']
 
-# %% ../../nbs/api/study/shapes.ipynb #e35ff877
+# %% ../../nbs/api/study/shapes.ipynb #78611aa4
 import warnings
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..calibration.conformal import Calibration
+from ..calibration.conformal import fit_calibration
 from ..core.arrays import Array
-from ..data.steps import find_steps
+from ..data.scales import LabelScale
+from ..predictions.outputs import Outputs
 from ..predictions.scores import Prediction
 
-# %% ../../nbs/api/study/shapes.ipynb #e0f44b27
+# %% ../../nbs/api/study/shapes.ipynb #cd9a8565
 LEVELS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 PROBABILITIES = np.r_[0.5 - LEVELS[::-1] / 2, 0.5 + LEVELS / 2]
 
@@ -27,9 +27,12 @@ def ours(
     dev: pd.DataFrame, labels: Array, test: pd.DataFrame, score_range: Any, learn_shape: bool
 ) -> Prediction:
     """The calibrated prediction for the test rows."""
-    known, new = (Prediction(table["mean"], table["std"], score_range=score_range) for table in (dev, test))
-    steps = partial(find_steps, score_range=score_range) if learn_shape else None
-    return Calibration.fit(known, labels[:, None], np.arange(len(labels)), steps=steps)[0](new)
+    known, new = (
+        Outputs(table[["mean"]].to_numpy(float), table["std"].to_numpy(float) if "std" in table else None)
+        for table in (dev, test)
+    )
+    groups, scale = np.arange(len(labels)), LabelScale(score_range)
+    return fit_calibration(known, labels[:, None], groups, scale=scale, symmetric=not learn_shape)[0](new)
 
 
 def crepes_quantiles(dev: pd.DataFrame, labels: Array, test: pd.DataFrame) -> Array:

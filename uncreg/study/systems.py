@@ -7,7 +7,7 @@ __all__ = ['PIPELINES', 'END_TO_END', 'splits_of', 'part_of', 'examples_of', 'is
            'regressor', 'fitted_on', 'dev_outputs', 'fit_and_predict', 'encoder_cost', 'encoder_of', 'sentence_encoder',
            'system_runs']
 
-# %% ../../nbs/api/study/systems.ipynb #72666015
+# %% ../../nbs/api/study/systems.ipynb #c5e8a944
 from functools import cache
 from typing import Any, cast
 
@@ -19,6 +19,7 @@ from ..data.rows import Inputs, Rows
 from ..datasets.downloads import data_folder
 from ..datasets.readers import texts_of
 from ..datasets.registry import DATASETS, load_dataset
+from ..models.predictor import completed
 from ..models.regressor import TextRegressor
 from ..predictions.outputs import Outputs
 from ..predictions.scores import Prediction
@@ -73,11 +74,11 @@ def evaluations(data: str, home_only: bool = False) -> tuple[str, ...]:
     names = (name for name in _SETS[data][2] if not home_only or name.startswith(f"{data}."))
     return tuple(name for name in names if is_supplied(name.split(".")[0]))
 
-# %% ../../nbs/api/study/systems.ipynb #419f3f3f
+# %% ../../nbs/api/study/systems.ipynb #9878959b
 def as_table(prediction: Prediction) -> pd.DataFrame:
     """What is stored of a prediction. The bounds are at 90%, and only there when they are not the Gaussian's."""
     frame = prediction.to_frame().rename(columns=lambda name: name.removeprefix("pred_"))
-    kept = ["mean", "std", "novelty", *(["lower", "upper"] if prediction.scores is not None else [])]
+    kept = ["mean", "std", "novelty", *(["lower", "upper"] if prediction.is_calibrated else [])]
     return frame[kept].dropna(axis=1, how="all").rename_axis("row").reset_index()
 
 
@@ -142,7 +143,8 @@ def fit_and_predict(
         ):  # its members' means serve the ablation
             parts = system.parts(inputs, device)
             members = {f"member_{index}": part.means[:, 0] for index, part in enumerate(parts)}
-            tables[name] = as_table(model.fitted_.prediction(system.blend(parts))).assign(**members)
+            outputs = completed(system.blend(parts), inputs, model.fitted_.languages)
+            tables[name] = as_table(model.fitted_.prediction(outputs)).assign(**members)
         elif name == f"{data}.dev" and method in END_TO_END and not settings["refit"]:
             tables[name] = as_table(model.fitted_.prediction(dev_outputs(model, inputs)))
         else:

@@ -63,7 +63,7 @@ class Columns:
         table.settle_decimals(found.feature)
         return found
 
-# %% ../../nbs/api/tables/columns.ipynb #cb7c8541
+# %% ../../nbs/api/tables/columns.ipynb #09fde319
 _FORMULA_ERROR = re.compile(r"#.+[!?]|Err:\d+")
 
 
@@ -112,7 +112,8 @@ def rows_of(
         faults[~is_usable] = f"no usable number in {name}"
     for index, name in enumerate(columns.category, len(columns.feature)):
         numbers[:, index] = category_codes(chunk[name])
-    rows = Rows(texts, numbers, len(columns.category))
+    category_cells = chunk[list(columns.category)].to_numpy(dtype=object)
+    rows = Rows(texts, numbers, len(columns.category)).named(columns.inputs, category_cells)
     return rows, with_empty_rows(faults, rows, columns)
 
 # %% ../../nbs/api/tables/columns.ipynb #353e024a

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_CLASSES', 'ClassTask']
 
-# %% ../../nbs/api/tasks/classes.ipynb #9072a36b
+# %% ../../nbs/api/tasks/classes.ipynb #54f88039
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,11 +20,18 @@ from ..core.arrays import Array
 from ..core.errors import UncregError, counted, first_few, suggestion, warn
 from ..core.storage import stored
 from ..data.examples import Examples
-from ..data.rows import as_text
+from ..data.kinds import effects_in_words
+from ..data.rows import Rows, as_text
 from ..data.splits import split
 from ..metrics.classification import class_measurer
 from ..metrics.measurers import Measurer, class_baseline
-from ..predictions.classes import SET_KINDS, ClassPrediction, as_text_label, as_text_labels
+from uncreg.predictions.classes import (
+    SET_KINDS,
+    ClassPrediction,
+    as_text_label,
+    as_text_labels,
+    pooled_classes,
+)
 from ..predictions.outputs import Outputs
 from ..selection.suspects import class_suspicion
 from ..tables.columns import Columns
@@ -34,7 +41,7 @@ from ..tables.table import Table
 from .blending import LogitBlend
 from .losses import cross_entropy
 from .mixing import mix_logits
-from .task import Request, Task, Wording, required
+from .task import Request, Task, Wording, required, was_read
 
 # %% ../../nbs/api/tasks/classes.ipynb #54ad7237
 MAX_CLASSES = 1000
@@ -74,7 +81,7 @@ def _values(train: Examples, given: Any) -> tuple[Any, ...]:
             return tuple(values)
     return tuple(names)
 
-# %% ../../nbs/api/tasks/classes.ipynb #c4c4c583
+# %% ../../nbs/api/tasks/classes.ipynb #86b7399f
 @stored("classes")
 @dataclass(frozen=True)
 class ClassTask(Task):
@@ -82,7 +89,7 @@ class ClassTask(Task):
 
     calibration: str = "temperature"
     sets: str = "least-ambiguous"
-    per_class: bool = False
+    per_class: bool = True
     values: tuple[Any, ...] = ()
 
     name, estimator = "classification", "uncreg.models.classifier:TextClassifier"
@@ -114,8 +121,12 @@ class ClassTask(Task):
     # Labels
 
     @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(as_text_label, self.values))
+
+    @property
     def label_reader(self) -> LabelReader:
-        return ClassReader(tuple(map(as_text_label, self.values)))
+        return ClassReader(self.names)
 
     def check_labels(self, labels: Any, rows: int) -> Array:
         cells = np.asarray(list(labels) if isinstance(labels, Iterator) else labels, dtype=object)
@@ -141,8 +152,7 @@ class ClassTask(Task):
         return len(self.values)
 
     def targets(self, examples: Examples) -> Array:
-        names = np.array([as_text_label(value) for value in self.values], dtype=object)
-        return np.asarray(examples.ratings == names, dtype=float)
+        return np.asarray(examples.ratings == np.array(self.names, dtype=object), dtype=float)
 
     def loss(self, outputs: Any, targets: Any, smoothing: float) -> Any:
         return cross_entropy(outputs, targets, smoothing)
@@ -158,16 +168,15 @@ class ClassTask(Task):
     def _prediction(self, outputs: Outputs, probabilities: Array) -> ClassPrediction:
         # A closed-form head's share is one of variance, and a class prediction's is one of entropy.
         share = outputs.epistemic_share if outputs.std is None else None
-        return ClassPrediction(
-            probabilities, self.values, epistemic_share=share, novelty=outputs.novelty, notes=outputs.notes
-        )
+        passed_on = {name: getattr(outputs, name) for name in ("novelty", "notes", "rows", "unread")}
+        return ClassPrediction(probabilities, self.values, epistemic_share=share, **passed_on)
 
     def calibrate(
-        self, outputs: Outputs, validation: Examples, groups: Array, mend: bool = False
+        self, outputs: Outputs, validation: Examples, groups: Array, rescale: bool = False
     ) -> tuple[SetCalibration, ClassPrediction]:
         indicators = self.targets(validation) > 0
         calibration, out_of_fold = SetCalibration.fit(
-            outputs.means, indicators, groups, self.calibration, self.sets, self.per_class
+            outputs, indicators, groups, self.calibration, self.sets, self.per_class
         )
         prediction = self._prediction(outputs, out_of_fold)
         calibration = calibration.scored(prediction, self.truth(validation), validation.given_strata, groups)
@@ -179,21 +188,37 @@ class ClassTask(Task):
         outputs: Outputs,
         fresh: Examples,
         groups: Array,
-        mend: bool = False,
+        rescale: bool = False,
     ) -> SetCalibration:
-        calibration, (for_map, for_sets) = calibration.as_first_fitted(), split(groups, [1 / 3])
+        calibration, (for_map, for_sets) = calibration.first or calibration, split(groups, [1 / 3])
         if len(fresh) >= 600 and len(for_map) and len(for_sets):
-            calibration = calibration.refitted(
-                outputs.means[for_map], self.targets(fresh[for_map]) > 0, self.calibration
-            )
+            truth = self.targets(fresh[for_map]) > 0
+            calibration = calibration.refitted(outputs[for_map], truth, groups[for_map], self.calibration)
             outputs, fresh, groups = outputs[for_sets], fresh[for_sets], groups[for_sets]
-        return calibration.scored(
-            self.predict(calibration, outputs), self.truth(fresh), fresh.given_strata, groups
-        )
+        prediction = self._prediction(outputs, calibration.probabilities(outputs))
+        return calibration.scored(prediction, self.truth(fresh), fresh.given_strata, groups)
 
-    def corrections(self, calibration: SetCalibration) -> list[str]:
-        hint = f"The {len(self.values)} labels were taken as classes with no order. If they have one, give it with --levels."
-        return [hint] if len(self.values) > 2 else []
+    def corrections(self, calibration: SetCalibration, rows: Rows, level: float) -> list[str]:
+        said, counts = [], Counter(calibration.labels)
+        if len(self.values) > 2:
+            said.append(
+                f"The {len(self.values)} labels were taken as classes with no order. If they have one, give it with --levels."
+            )
+        if calibration.per_class and (
+            pooled := pooled_classes({name: counts[name] for name in self.names}, level)
+        ):
+            said.append(
+                f"There are too few rows to promise coverage for the {first_few(map(repr, pooled), 'label', 10)} alone, so the promise is for a pool of the rarest classes."
+            )
+        for tempering in calibration.temperings:
+            said += effects_in_words(
+                tempering.kinds,
+                tempering.weights[1:],
+                rows,
+                "Probabilities are {} for",
+                ("surer", "less sure"),
+            )
+        return said
 
     def predict(
         self,
@@ -204,7 +229,9 @@ class ClassTask(Task):
     ) -> ClassPrediction:
         if calibration is None:
             return self._prediction(outputs, ProbabilityMap(1)(outputs.means))
-        return calibration.with_sets(self._prediction(outputs, calibration.map(outputs.means)), strata)
+        return calibration.with_sets(
+            self._prediction(outputs, calibration.probabilities(outputs, self.names)), strata
+        )
 
     def check_request(self, request: Request) -> None:
         if (request.threshold, request.raters, request.tolerance) != (None, None, None):
@@ -221,7 +248,7 @@ class ClassTask(Task):
         if request.risk is None:
             return None
         lowest = required(calibration).lowest_safe_confidence(request.risk, request.confidence, by_stratum)
-        return lambda prediction: np.asarray(prediction.confidence >= lowest(prediction.strata))
+        return lambda prediction: was_read(prediction) & (prediction.confidence >= lowest(prediction.strata))
 
     def confident(
         self,
@@ -245,15 +272,19 @@ class ClassTask(Task):
             warn(
                 f"The model does not know the {first_few(map(repr, unknown), 'label')}; such rows count as wrong."
             )
-        return truth, {"baseline": class_baseline(truth, prediction.classes, level)}
+        return truth, {"at_least": True, "baseline": class_baseline(truth, prediction.classes, level)}
 
     def measurer(
         self, prediction: ClassPrediction, truth: Array, level: float, bounds: Any = None
     ) -> Measurer:
         return class_measurer(prediction, truth, level, bounds)
 
-    def covered(self, prediction: ClassPrediction, truth: Array, level: float) -> Array:
-        return np.asarray((prediction.sets(level) & prediction.indicators(truth)).any(axis=1))
+    def covered(self, prediction: ClassPrediction, truth: Array, level: float, bounds: Any = None) -> Array:
+        sets = prediction.sets(level) if bounds is None else bounds
+        return np.asarray((sets & prediction.indicators(truth)).any(axis=1))
+
+    def slicing_columns(self, prediction: ClassPrediction, truth: Array) -> dict[str, Array]:
+        return {"confidence": prediction.confidence, "true class": truth}
 
     def describe(self, measures: dict[str, Any]) -> list[str]:
         return [

@@ -5,32 +5,34 @@
 # %% auto #0
 __all__ = ['check_range', 'ScoreTask']
 
-# %% ../../nbs/api/tasks/scores.ipynb #4fcdf8e3
+# %% ../../nbs/api/tasks/scores.ipynb #b7bea8a5
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from ..calibration.conformal import Calibration
+from ..calibration.conformal import Calibration, conformalized, fit_calibration
 from ..calibration.raters import rater_variance, row_weights, shuffled
 from ..calibration.shape import Shape
 from ..core.arrays import Array
 from ..core.errors import UncregError, warn
 from ..core.figures import number
 from ..core.storage import stored
-from ..data.examples import Examples
+from ..data.examples import PSEUDO, Examples
+from ..data.kinds import effects_in_words
 from ..data.levels import Levels
 from ..data.outliers import wild_labels
-from ..data.rows import as_ratings
-from ..data.steps import find_steps
+from ..data.rows import Rows, as_ratings
+from ..data.scales import LabelScale, find_transform, has_floor
 from ..metrics.agreement import nearest_level
 from ..metrics.measurers import Measurer, against_raters, measurer, score_baseline
 from ..metrics.regression import kl_divergences
 from ..predictions.outputs import Outputs
 from ..predictions.scores import Prediction
+from ..predictions.warped import Warp
 from ..selection.confident import tau_from_dev, tau_from_extremes, tau_from_peak
 from ..selection.suspects import suspicion
 from ..tables.columns import Columns
@@ -40,9 +42,9 @@ from ..tables.table import Table
 from .blending import Blend
 from .losses import squared_error
 from .mixing import mix_scores
-from .task import Request, Task, Wording, required
+from .task import Request, Task, Wording, required, was_read
 
-# %% ../../nbs/api/tasks/scores.ipynb #c2558c7b
+# %% ../../nbs/api/tasks/scores.ipynb #b0e3d0f8
 def check_range(score_range: Any) -> tuple[float, float] | None:
     """A declared scale as two floats."""
     if score_range is None:
@@ -58,16 +60,18 @@ def _shape_in_words(name: str, shape: Shape) -> str:
     steps = f"come in {len(shape.levels)} steps from {shape.levels[0]:g} to {shape.levels[-1]:g}"
     if name == "single":
         return f"Single ratings {steps}; `predict --raters 1` gives each step's probability."
-    return f"The labels {steps}, so each step gets a probability, and an interval is a run of steps."
+    return f"The labels {steps}, so each step gets a probability, and an interval is a run of steps that holds at least its level."
 
-# %% ../../nbs/api/tasks/scores.ipynb #6de8d1da
+# %% ../../nbs/api/tasks/scores.ipynb #fca15b1a
 @stored("scores")
 @dataclass(frozen=True)
 class ScoreTask(Task):
-    """Regression. No mean or bound leaves `score_range`, or the declared `levels`."""
+    """Regression. The user declares `score_range` or `levels`, and the `floor` and the `transform` are learnt."""
 
     score_range: tuple[float, float] | None = None
     levels: Levels | None = None
+    floor: bool = False
+    transform: Warp | None = None
 
     name, estimator = "regression", "uncreg.models.regressor:TextRegressor"
     blend, bayesian_last_layer, averages_raters = Blend, True, True
@@ -105,20 +109,35 @@ class ScoreTask(Task):
             raise UncregError(
                 f"Every label is {scores[0]:g}, so there is nothing to learn. Check the label column."
             )
-        return self
+        return replace(self, floor=has_floor(train.scores))
+
+    def with_transform(self, train: Examples) -> Self:
+        real = train[train.sources != PSEUDO]
+        if (
+            self._has_two_ends
+            or self.rater_variance(real) is not None
+            or self.scale.steps(real.ratings) is not None
+        ):
+            return self
+        features = real.rows.numbers[:, : real.rows.numbers.shape[1] - real.rows.categories]
+        transform = find_transform(real.scores, features)
+        return replace(self, transform=transform, floor=self.floor or transform is not None)
+
+    @property
+    def scale(self) -> LabelScale:
+        return LabelScale(
+            self.score_range, self.levels.values if self.levels else None, self.floor, self.transform
+        )
+
+    @property
+    def _has_two_ends(self) -> bool:
+        return self.score_range is not None and math.isfinite(self.score_range[1] - self.score_range[0])
 
     def truth(self, examples: Examples) -> Array:
         return examples.scores
 
-    def steps(self, labels: Array) -> Array | None:
-        """The levels of these labels, if they come in steps."""
-        return self.levels.values if self.levels else find_steps(labels, self.score_range)
-
     def wild_labels(self, examples: Examples) -> Array:
-        is_declared = self.score_range is not None and math.isfinite(
-            self.score_range[1] - self.score_range[0]
-        )
-        return super().wild_labels(examples) if is_declared else wild_labels(examples.ratings)
+        return super().wild_labels(examples) if self._has_two_ends else wild_labels(examples.ratings)
 
     # Training
 
@@ -127,7 +146,7 @@ class ScoreTask(Task):
         return 1
 
     def targets(self, examples: Examples) -> Array:
-        return examples.scores[:, None]
+        return self.scale.to_model(examples.scores)[:, None]
 
     def row_weights(self, examples: Examples) -> Array:
         return np.asarray(examples.weights * row_weights(examples.ratings))
@@ -151,25 +170,33 @@ class ScoreTask(Task):
 
     # Predicting
 
-    def _uncalibrated(self, outputs: Outputs) -> Prediction:
-        fields: dict[str, Any] = outputs.present()
-        names = self.levels.names if self.levels and self.levels.are_words else None
-        return Prediction(fields.pop("means"), score_range=self.score_range, level_names=names, **fields)
+    def _named(self, prediction: Prediction) -> Prediction:
+        return (
+            replace(prediction, level_names=self.levels.names)
+            if self.levels and self.levels.are_words
+            else prediction
+        )
 
     def calibrate(
-        self, outputs: Outputs, validation: Examples, groups: Array, mend: bool = False
+        self, outputs: Outputs, validation: Examples, groups: Array, rescale: bool = False
     ) -> tuple[Calibration, Prediction]:
-        return Calibration.fit(
-            self._uncalibrated(outputs), validation.ratings, groups, validation.given_strata, mend, self.steps
+        calibration, prediction = fit_calibration(
+            outputs, validation.ratings, groups, validation.given_strata, self.scale, rescale=rescale
         )
+        return calibration, self._named(prediction)
 
     def conformalize(
-        self, calibration: Calibration, outputs: Outputs, fresh: Examples, groups: Array, mend: bool = False
+        self,
+        calibration: Calibration,
+        outputs: Outputs,
+        fresh: Examples,
+        groups: Array,
+        rescale: bool = False,
     ) -> Calibration:
-        calibration = calibration.conformalized(
-            self._uncalibrated(outputs), fresh.ratings, groups, fresh.given_strata, mend, self.steps
+        calibration = conformalized(
+            calibration, outputs, fresh.ratings, groups, fresh.given_strata, rescale=rescale
         )
-        errors = np.nanmean(calibration.errors, axis=1)
+        errors = calibration.errors()[0]
         if abs(errors.mean()) > errors.std() * max(0.5, 3 / math.sqrt(len(errors))):
             warn(
                 f"The calibration rows' labels are {abs(errors.mean()):.3g} {'above' if errors.mean() > 0 else 'below'} the predictions on average. "
@@ -177,17 +204,26 @@ class ScoreTask(Task):
             )
         return calibration
 
-    def corrections(self, calibration: Calibration) -> list[str]:
-        mended = [
-            f"These labels are on another scale than the predictions, so each mean is now {line.offset:.3g} {'+' if line.slope >= 0 else '-'} {abs(line.slope):.3g} times the old one."
-            for line in (calibration.first_line, calibration.adjustment)
-            if (line.offset, line.slope) != (0, 1)
-        ]
+    def corrections(self, calibration: Calibration, rows: Rows, level: float) -> list[str]:
+        said, spread = [], calibration.spread
+        if spread.gain != 1:
+            said.append(
+                f"These labels are on another scale than the predictions, so the means now go through a line with a slope of {spread.gain:.3g}."
+            )
         if self.levels and self.levels.are_words:
-            mended.append(
+            said.append(
                 f"The levels count from 1 for {self.levels.names[0]!r} to {len(self.levels.names)} for {self.levels.names[-1]!r}."
             )
-        return mended + [_shape_in_words(name, shaping.shape) for name, shaping in calibration.shapes.items()]
+        if self.transform:
+            said.append(
+                "The labels vary by factors, as counts and prices do, so they were learnt on a log scale."
+            )
+        if calibration.scale.floor and self.score_range is None and not calibration.shapes:
+            said.append("No label is negative, so no prediction or bound will be.")
+        said += [_shape_in_words(name, shape) for name, shape in calibration.shapes.items()]
+        return said + effects_in_words(
+            spread.kinds, spread.kind_weights, rows, "Intervals are {} for", ("narrower", "wider")
+        )
 
     def predict(
         self,
@@ -196,9 +232,11 @@ class ScoreTask(Task):
         strata: Array | None = None,
         raters: int | None = None,
     ) -> Any:
-        if calibration is None and raters is None:
-            return self._uncalibrated(outputs)
-        return required(calibration)(self._uncalibrated(outputs), strata, raters)
+        if calibration is not None or raters is not None:
+            return self._named(required(calibration)(outputs, strata, raters))
+        names = "std", "epistemic_share", "novelty", "notes", "rater_std", "rows", "unread"
+        passed_on = {name: getattr(outputs, name) for name in names}
+        return self._named(Prediction(outputs.means, score_range=self.score_range, **passed_on))
 
     def check_request(self, request: Request) -> None:
         if request.threshold is not None and not math.isfinite(request.threshold):
@@ -216,9 +254,9 @@ class ScoreTask(Task):
             return None
         risk = 0.1 if request.risk is None else request.risk
         largest = required(calibration).largest_safe_std(
-            request.tolerance, risk, request.confidence, request.raters, by_stratum, self.score_range
+            request.tolerance, risk, request.confidence, request.raters, by_stratum
         )
-        return lambda prediction: np.asarray(prediction.std <= largest(prediction.strata))
+        return lambda prediction: was_read(prediction) & (prediction.std <= largest(prediction.strata))
 
     def confident(
         self, calibration: Calibration | None, prediction: Prediction, rule: str | float, held_out: Any = None
@@ -236,12 +274,12 @@ class ScoreTask(Task):
             judged, examples = held_out
             limit = tau_from_dev(judged.std, examples.scores - judged.mean)
         elif calibration is not None:
-            limit = tau_from_dev(calibration.stds, np.nanmean(calibration.errors, axis=1))
+            limit = tau_from_dev(*calibration.errors()[::-1])
         else:
             raise UncregError(
                 "The rule dev needs a calibrated model. Run `uncreg recalibrate`, or use another rule."
             )
-        return np.asarray(stds < limit)
+        return np.asarray(was_read(prediction) & (stds < limit))
 
     def as_labels(self, prediction: Prediction) -> Array:
         if self.levels is None:
@@ -261,15 +299,21 @@ class ScoreTask(Task):
         truth = np.nanmean(ratings, axis=1)
         if ratings.shape[1] > 1 and prediction.std is not None:
             results["kl1"], results["kl2"] = kl_divergences(prediction, ratings)
-        results |= against_raters(prediction, shuffled(ratings), self.steps(ratings))
-        return truth, results | {"baseline": score_baseline(truth, level)}
+        results |= against_raters(prediction, shuffled(ratings), self.scale.steps(ratings))
+        baseline = score_baseline(truth, level, prediction.levels)
+        return truth, results | {"at_least": prediction.levels is not None, "baseline": baseline}
 
     def measurer(self, prediction: Prediction, truth: Array, level: float, bounds: Any = None) -> Measurer:
         return measurer(prediction, truth, level, bounds)
 
-    def covered(self, prediction: Prediction, truth: Array, level: float) -> Array:
-        lower, upper = prediction.interval(level)
+    def covered(self, prediction: Prediction, truth: Array, level: float, bounds: Any = None) -> Array:
+        lower, upper = bounds or prediction.interval(level)
         return np.asarray((lower <= truth) & (truth <= upper))
+
+    def slicing_columns(self, prediction: Prediction, truth: Array) -> dict[str, Array]:
+        return {"predicted score": prediction.mean} | (
+            {} if prediction.std is None else {"predicted std": prediction.std}
+        )
 
     def describe(self, measures: dict[str, Any]) -> list[str]:
         sentences = [

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['MOST_VALUES', 'values_of', 'measures_by', 'coverage_check']
 
-# %% ../../nbs/api/workflows/checks.ipynb #8d591473
+# %% ../../nbs/api/workflows/checks.ipynb #b7c2c733
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from ..tables.table import Table
 from ..tasks.evaluation import evaluate
 from ..tasks.task import Task
 
-# %% ../../nbs/api/workflows/checks.ipynb #cb4d5ad9
+# %% ../../nbs/api/workflows/checks.ipynb #a4c93b0a
 MOST_VALUES = 100
 
 
@@ -48,7 +49,9 @@ def measures_by(
     for value in sorted(set(values)):
         rows = np.flatnonzero(values == value)
         with warnings.catch_warnings(action="ignore"):  # they were given for the whole file
-            measures = evaluate(prediction[rows], examples.ratings[rows], level, groups=groups[rows])
+            measures = evaluate(
+                replace(prediction[rows], rows=None), examples.ratings[rows], level, groups=groups[rows]
+            )
             if not np.isnan(measures["coverage"]):
                 count = _independent_rows(task, prediction[rows], examples[rows], groups[rows], level)
                 measures["intervals"]["coverage"] = coverage_interval(measures["coverage"], count)

@@ -33,11 +33,16 @@ from .checks import coverage_check, measures_by, values_of
 from .reading import Reading, shared_table
 from .writing import model_files
 
-# %% ../../nbs/api/workflows/evaluate.ipynb #e07516fb
+# %% ../../nbs/api/workflows/evaluate.ipynb #1eb7fe03
 def report_of(
-    model: FittedModel, prediction: Any, examples: Examples, measures: dict[str, Any], judged_on: str
+    model: FittedModel,
+    prediction: Any,
+    examples: Examples,
+    measures: dict[str, Any],
+    judged_on: str,
+    quotes: bool = True,
 ) -> str:
-    """A model's HTML report on some examples."""
+    """A model's HTML report on some examples. Without `quotes`, it names rows by their place in their file."""
     from uncreg.reporting.report import report_page
 
     facts = {
@@ -53,9 +58,10 @@ def report_of(
         facts=facts,
         promise=model.promise_in_words(measures["level"]),
         times=examples.given_times,
+        places=None if quotes else np.array([Path(place).name for place in examples.places], dtype=object),
     )
 
-# %% ../../nbs/api/workflows/evaluate.ipynb #ff58c1bb
+# %% ../../nbs/api/workflows/evaluate.ipynb #aeb7fbcd
 def _rival_examples(
     rival: FittedModel, model: FittedModel, reading: Reading, table: Table, ours: Examples
 ) -> Examples:
@@ -83,7 +89,7 @@ def _rival_examples(
 
 def _predicted(model: FittedModel, examples: Examples, device: str | None) -> Any:
     prediction, diagnostics = Predictor(model, device).predict(
-        model.inputs.read(examples.rows), examples.given_strata
+        model.inputs.read(examples.rows), examples.given_strata, times=examples.given_times
     )
     diagnostics.warn(model)
     return prediction

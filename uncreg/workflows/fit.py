@@ -29,7 +29,7 @@ from ..tasks.task import Task
 from .evaluate import report_of
 from .reading import Reading, shared_table
 
-# %% ../../nbs/api/workflows/fit.ipynb #f305f506
+# %% ../../nbs/api/workflows/fit.ipynb #1e1534df
 @dataclass(frozen=True)
 class Outcome:
     """A new `model`, its `measures` on held-out rows, and those of the model `before` it, if any."""
@@ -46,7 +46,16 @@ class Outcome:
             evaluate(prediction, examples.ratings, level, groups=find_groups(examples.rows, examples.ids))
             | more
         )
-        return cls(model, measures, report_of(model, prediction, examples, measures, judged_on))
+        return cls(model, measures, report_of(model, prediction, examples, measures, judged_on, quotes=False))
+
+    def learnt(self) -> list[str]:
+        """Sentences on what the model's calibration found."""
+        model = self.model
+        if model.calibration is None:
+            return []
+        said = model.task.corrections(model.calibration, model.judged[1].rows, self.measures["level"])
+        trend = "The labels drift with time, so predictions follow that trend and widen with the distance. Keep the time column in new files."
+        return said + [trend] * model.follows_trend
 
 
 def _save(outcomes: dict[str, Outcome], out: str | Path) -> dict[str, Outcome]:
@@ -108,7 +117,7 @@ def fit_files(
             )
     return _save(outcomes, out)
 
-# %% ../../nbs/api/workflows/fit.ipynb #da5de0fa
+# %% ../../nbs/api/workflows/fit.ipynb #0a0f9b6c
 def recalibrated_on(
     table: Table, reading: Reading, model: FittedModel, old: FittedModel, level: float, device: str | None
 ) -> Outcome:
@@ -116,7 +125,7 @@ def recalibrated_on(
     new = recalibrated(model, reading.examples_for(table, old), device)
     new, used = replace(new, columns=old.columns.overridden(reading.columns.found_in(table))), new.judged[1]
     with warnings.catch_warnings(action="ignore"):
-        as_it_was = Predictor(old, device).predict(used.rows, used.given_strata)[0]
+        as_it_was = Predictor(old, device).predict(used.rows, used.given_strata, times=used.given_times)[0]
         before = evaluate(as_it_was, used.ratings, level, intervals=False)
     return replace(
         Outcome.of(new, level, f"of {Path(table.source.name).name}; the same rows set its coverage"),

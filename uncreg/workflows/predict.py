@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['scored_chunks', 'Tally', 'named_for_targets', 'prediction_columns', 'predict_file']
 
-# %% ../../nbs/api/workflows/predict.ipynb #56b4e3f6
+# %% ../../nbs/api/workflows/predict.ipynb #ac7b9d19
 import math
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -22,6 +22,7 @@ from ..core.errors import UncregError, check_share
 from ..core.files import check_output, write_text
 from ..core.progress import progress
 from ..data.rows import Rows
+from ..data.times import as_times
 from ..encoders.languages import language_warning
 from ..models.fitted import FittedModel
 from ..models.predictor import Diagnostics, Predictor, stream_together
@@ -34,12 +35,21 @@ from ..tasks.task import Request
 from .reading import Reading
 from .writing import Writing, model_files, types_of
 
-# %% ../../nbs/api/workflows/predict.ipynb #78e832c8
+# %% ../../nbs/api/workflows/predict.ipynb #3824182b
+def _times_of(table: Table, chunk: pd.DataFrame, column: tuple[str, ...]) -> Array:
+    """A chunk's times, with gaps for the empty cells."""
+    cells = strings_of(chunk, column)
+    given = np.flatnonzero(cells != "")
+    times = as_times(cells[given], list(map(table.where, chunk.index[given]))) if len(given) else np.empty(0)
+    return np.asarray(pd.Series(times, given).reindex(range(len(chunk))))
+
+
 def scored_chunks(
     predictors: Sequence[Predictor], table: Table, columns: Columns, raters: int | None = None
 ) -> Iterator[tuple[pd.DataFrame, Array, list[tuple[Any, Diagnostics]]]]:
     """Each chunk; why each row cannot be scored, or ""; and each target's prediction for the rest, with what was noticed."""
     first, waiting = predictors[0].model, deque[tuple[pd.DataFrame, Array, str]]()
+    time = columns.time if any(each.model.follows_trend for each in predictors) else ()
 
     def inputs() -> Iterator[Rows]:
         for index, chunk in enumerate(table.chunks(1024)):
@@ -53,12 +63,13 @@ def scored_chunks(
         for all_outputs in stream_together(predictors, inputs()):
             chunk, faults, language = waiting.popleft()
             strata = strings_of(chunk, columns.calibrate_by)[faults == ""] if columns.calibrate_by else None
+            times = _times_of(table, chunk, time)[faults == ""] if time else None
             yield (
                 chunk,
                 faults,
                 [
                     (
-                        predictor.model.prediction(outputs, strata, raters),
+                        predictor.model.prediction(outputs, strata, raters, times),
                         replace(Diagnostics.of(outputs), language=language),
                     )
                     for predictor, outputs in zip(predictors, all_outputs, strict=True)
@@ -132,7 +143,7 @@ def prediction_columns(
         added["pred_accept"] = index.isin(scored[accepts(prediction)])
     return added
 
-# %% ../../nbs/api/workflows/predict.ipynb #5976bdd6
+# %% ../../nbs/api/workflows/predict.ipynb #706334e6
 def predict_file(
     model_path: str | Path,
     path: str | Path,
@@ -159,6 +170,9 @@ def predict_file(
         accepts[name] = model.task.acceptance(model.calibration, request, bool(reading.columns.calibrate_by))
     tallies = {name: Tally(promise=model.promise_in_words(request.level)) for name, model in models.items()}
     table = reading.table(path)
+    for model in models.values():
+        if model.follows_trend and (time := model.columns.time) and table.has(time[0]):
+            reading = reading.with_time(time[0])
     columns, predictors = (
         reading.columns.found_in(table),
         [Predictor(model, device) for model in models.values()],
