@@ -144,7 +144,7 @@ def test_tuned_falls_back_on_quick_when_fine_tuning_collapses():
 def test_tuned_reserves_rows_for_a_guarantee_when_it_has_enough():
     dev = reviews(1000, seed=2)
     model = regressor("tuned", refit=True).fit(TRAIN.review, TRAIN.stars, dev=(dev.review, dev.stars))
-    assert model.about_["promise"] == "guaranteed" and 300 < len(model.calibration_.stds) < 360
+    assert model.about_["promise"] == "guaranteed" and 300 < len(model.calibration_.conformal.stds) < 360
     assert regressor("tuned").fit(TRAIN.review, TRAIN.stars).about_["promise"] == "approximate"
 
 

@@ -77,7 +77,7 @@ def _input_keys(rows: Rows, with_features: bool) -> Array:
     pairs = zip(row_keys(rows).tolist(), rows.numbers.tolist(), strict=True)
     return hashed((form % (key, *numbers)).encode() for key, numbers in pairs)
 
-# %% ../../nbs/api/data/fingerprints.ipynb #89b3568c
+# %% ../../nbs/api/data/fingerprints.ipynb #6a314e82
 def _comparable(labels: Array) -> Array:
     """Scores as they are, and each class as a hash."""
     return _skeleton_keys(labels.tolist()) if labels.dtype == object else labels
@@ -86,14 +86,11 @@ def _comparable(labels: Array) -> Array:
 def carries_over(known: Array, matches: Array, labels: Array) -> Array:
     """Which near-copies leak, from their `labels` and the places of their `matches` among the `known` labels."""
     known, labels = _comparable(known), _comparable(labels)
-    reach, unrelated = (
-        known.std() / 4 if known.dtype.kind == "f" else 0,
-        np.random.default_rng(0).choice(known, 2000),
-    )
     is_labelled = labels == labels  # NaN is no label, and says nothing
     if not is_labelled.any():
         return np.full(len(labels), True)
-    others = np.resize(labels[is_labelled], 2000)
+    reach = known.std() / 4 if known.dtype.kind == "f" else 0
+    others, unrelated = np.resize(labels[is_labelled], 2000), np.random.default_rng(0).choice(known, 2000)
     alike, by_chance = (
         np.mean((first == second) | (np.abs(first * 1.0 - second) < reach))
         for first, second in ((labels[is_labelled], known[matches][is_labelled]), (others, unrelated))
