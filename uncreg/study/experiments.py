@@ -6,7 +6,7 @@
 __all__ = ['TEN', 'EXPERIMENTS', 'SHOWN_ON', 'base_size', 'pass_counts', 'Experiment', 'experiment', 'page_of', 'pages',
            'page_runs']
 
-# %% ../../nbs/api/study/experiments.ipynb #0830b699
+# %% ../../nbs/api/study/experiments.ipynb #be9f5c43
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +17,7 @@ from .controls import control_runs, unknown_tokens_runs
 from .defaults import coverage_runs, dev_runs, final_runs, tuned_run
 from .departures import STEP_SETS, departure_runs, other_split_run, step_runs
 from .estimation import estimation_runs
+from .kinds import kinds_runs
 from .pools import GENERAL, pool_runs
 from .profiles import Profile, checkout
 from .promises import KINDS, simulation_run
@@ -29,7 +30,7 @@ from .store import Run
 from .systems import END_TO_END, PIPELINES, system_runs
 from .uses import RATED_SETS, USE_SETS, use_run
 
-# %% ../../nbs/api/study/experiments.ipynb #67bd0976
+# %% ../../nbs/api/study/experiments.ipynb #daab1c2f
 TEN = *PIPELINES, *END_TO_END
 
 
@@ -214,6 +215,10 @@ EXPERIMENTS = {
             *(simulation_run(p, kind) for kind in KINDS),
             *_grid(p, ["tuned"], ["wmt20-en-zh"], **base_size(p)["wmt20-en-zh"]),
         ],
+    ),
+    "kinds": Experiment(
+        "coverage for each kind of row, beside crepes, MAPIE and nine methods for judges",
+        lambda p: list(kinds_runs(p).values()),
     ),
     "shapes": Experiment(
         "stars and skew: a learnt shape beside crepes and MAPIE",
