@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['even_knots', 'spline_basis', 'fit_line', 'needs_line', 'unusual_kinds', 'Spread']
 
-# %% ../../nbs/api/calibration/spread.ipynb #e163c2b2
+# %% ../../nbs/api/calibration/spread.ipynb #a0fd6d8a
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,7 +14,7 @@ import scipy
 from .dependence import design_effect
 from ..core.arrays import Array
 from ..core.storage import stored
-from ..data.kinds import Candidates, Kind, members
+from ..data.kinds import Candidates, Kind, members, sharpened
 from ..data.rows import NEW_CATEGORY, Rows
 from ..predictions.outputs import Outputs
 
@@ -70,7 +70,7 @@ def needs_line(means: Array, labels: Array, groups: Array) -> bool:
     statistic = (before - after) / 2 / max(after / freedom, 1e-300) / design_effect(residuals, groups)
     return bool(scipy.stats.f.sf(statistic, 2, freedom) < 0.01)
 
-# %% ../../nbs/api/calibration/spread.ipynb #fb44c793
+# %% ../../nbs/api/calibration/spread.ipynb #f8d95e6e
 _MOST_KINDS = 12
 
 
@@ -86,11 +86,18 @@ def unusual_kinds(rows: Rows | None, z: Array, groups: Array) -> tuple[Kind, ...
             np.abs(candidates.t_values(squares, effect)) > 2, candidates.excess(sizes, effect), 0
         )
         best = int(excess.argmax())
-        if excess[best] <= 0 or candidates.kinds[best] in found:
+        if excess[best] <= 0:
             break
         inside = candidates.rows_of(best)
+        within, without = squares[inside].mean() + 1e-6, squares[~inside].mean() + 1e-6
+        gains = np.log(without / within) + squares * (
+            1 / without - 1 / within
+        )  # twice the log-likelihood ratio
+        if (kind := sharpened(candidates.kinds[best], rows, gains)) in found:
+            break
+        inside = members([kind], rows)[:, 0]
         sizes[inside] *= np.sqrt((np.mean(sizes[~inside] ** 2) + 1e-6) / (np.mean(sizes[inside] ** 2) + 1e-6))
-        found.append(candidates.kinds[best])
+        found.append(kind)
     return tuple(found)
 
 # %% ../../nbs/api/calibration/spread.ipynb #ec035573

@@ -75,7 +75,7 @@ def check_language(encoder: EncoderId, texts: Array) -> bool:
         warn(message)
     return not message
 
-# %% ../../nbs/api/encoders/languages.ipynb #a640c42b
+# %% ../../nbs/api/encoders/languages.ipynb #1702afe4
 FOREIGN = "is in a language that the model does not read"
 _LETTERS = re.compile(r"[^\W\d_]+")
 
@@ -87,7 +87,7 @@ def _words(text: str) -> list[str]:
 def _language_of(text: str, known: Collection[str], common: Collection[int]) -> str:
     words = _words(text)
     is_familiar = 3 * sum(word_hash(word) in common for word in words) >= len(words)
-    return "" if is_familiar else _other_language(" ".join(_LETTERS.findall(text[:300])), known, odds=12)
+    return "" if is_familiar else _other_language(" ".join(dict.fromkeys(words)), known, odds=19)
 
 
 def _with_own(known: Sequence[str], texts: Array) -> tuple[str, ...]:

@@ -15,14 +15,15 @@ from ..core.storage import stored
 from ..data.rows import NEW_CATEGORY, Rows
 from .tokens import join_notes
 
-# %% ../../nbs/api/encoders/tabular.ipynb #8035f3d0
+# %% ../../nbs/api/encoders/tabular.ipynb #ec7d7690
 EMPTY_FEATURE = "has an empty feature"
 MOST_LEVELS, STAND_INS = 256, 9
 
 
 def _commonest(codes: Array) -> Array:
     values, counts = np.unique(codes, return_counts=True)
-    kept = MOST_LEVELS if len(values) <= MOST_LEVELS else np.clip(np.sum(counts >= 30), 1, MOST_LEVELS)
+    least = 3 if np.sum(counts >= 3) <= MOST_LEVELS else 30
+    kept = np.clip(np.sum(counts >= least), 1, MOST_LEVELS)
     return np.asarray(values[np.argsort(-counts, kind="stable")[:kept]])
 
 
