@@ -33,10 +33,11 @@ def case(request):
 
 
 def test_the_shape_is_learnt_where_it_helps_and_intervals_cover(case):
-    kind, _, prediction, labels = case
-    assert (prediction.shape is None) == (kind == "bell")
+    kind, model, prediction, labels = case
+    assert bool(model.fitted_.calibration.shapes) == (kind != "bell")
     assert (prediction.levels is not None) == (kind in ("stars", "counts"))
-    assert 0.87 < evaluate(prediction, labels, intervals=False)["coverage"] < 0.93
+    most = 0.93 if kind in ("skew", "bell") else 0.99  # an interval takes in whole steps and atoms
+    assert 0.87 < evaluate(prediction, labels, intervals=False)["coverage"] < most
     lower, upper = prediction.interval()
     assert kind in ("skew", "bell") or lower.min() >= labels.min()
     assert prediction.levels is None or np.isin([lower, upper], prediction.levels).all()

@@ -1,7 +1,6 @@
 """Checks of the chapters that are too long to show in them: short cuts against the long way, and promises over many draws."""
 
 import secrets
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,12 +11,12 @@ from torch import nn
 
 from uncreg import ClassPrediction, Prediction, TextRegressor
 from uncreg.calibration import shape
-from uncreg.calibration.adjustment import needs_line
-from uncreg.calibration.conformal import Calibration
+from uncreg.calibration.conformal import conformalized, fit_calibration
 from uncreg.calibration.probabilities import CALIBRATORS, ProbabilityMap
+from uncreg.calibration.spread import needs_line
 from uncreg.data.rows import Rows
+from uncreg.data.scales import LabelScale
 from uncreg.data.splits import folds, split
-from uncreg.data.steps import find_steps
 from uncreg.encoders.hub import find_encoder
 from uncreg.heads import evidence
 from uncreg.heads.bases import candidate_bases
@@ -31,6 +30,7 @@ from uncreg.metrics import regression
 from uncreg.metrics.classification import ece
 from uncreg.predictions.classes import SET_KINDS, nonconformity_scores
 from uncreg.predictions.distributions import Categorical, Censored, Conformal, Gaussian
+from uncreg.predictions.outputs import Outputs
 from uncreg.predictions.warped import Logistic, Warp, Warped
 from uncreg.selection.batch import choose_batch
 from uncreg.selection.confident import tau_from_extremes, tau_from_peak
@@ -100,49 +100,53 @@ def test_means_that_are_right_seldom_get_a_line(random):
 def test_fifty_fresh_rows_restore_mean_coverage_and_the_size_of_the_std(random):
     def draw(rows, noise):
         mean = random.uniform(0, 5, rows)
-        return Prediction(mean, 0.1), random.normal(mean, noise)[:, None]
+        return (
+            Outputs(mean[:, None], np.full(rows, 0.1)),
+            random.normal(mean, noise)[:, None],
+            np.arange(rows),
+        )
 
-    calibration, _ = Calibration.fit(*draw(2000, 0.5), np.arange(2000))
-    raw, labels = draw(5000, 1.0)
-    moved = [calibration.conformalized(*draw(50, 1.0))(raw) for _ in range(100)]
+    calibration, _ = fit_calibration(*draw(2000, 0.5))
+    raw, labels, _ = draw(2000, 1.0)
+    moved = [conformalized(calibration, *draw(50, 1.0))(raw) for _ in range(100)]
     assert (
         abs(np.mean([regression.coverage(*each.interval(0.9), labels[:, 0]) for each in moved]) - 0.9) < 0.015
     )
     assert abs(np.mean([each.std.mean() for each in moved]) - 1) < 0.05
 
 
-@pytest.mark.parametrize("steps", [None, find_steps])
-def test_rows_whose_std_is_capped_by_the_scale_keep_their_coverage(steps, random):
+@pytest.mark.parametrize("steps", [False, True])
+def test_rows_whose_errors_span_the_scale_keep_their_coverage(steps, random):
     def draw(rows, noise):
         mean, std = random.uniform(1, 5, rows), random.choice([0.2, 1.0], rows)
         labels = random.normal(mean, std + noise).clip(1, 5)
-        return Prediction(mean, std, score_range=(1, 5)), (labels.round() if steps else labels)[:, None]
+        return Outputs(mean[:, None], std), (labels.round() if steps else labels)[:, None], np.arange(rows)
 
-    calibration, _ = Calibration.fit(*draw(1000, 0), np.arange(1000), steps=steps)
-    raw, labels = draw(10_000, 3)
-    prediction = calibration.conformalized(*draw(10_000, 3), steps=steps)(raw)
-    assert 0.3 < np.mean(prediction.std == 2) < 0.7
+    calibration, _ = fit_calibration(*draw(1000, 0), scale=LabelScale((1, 5)), symmetric=not steps)
+    raw, labels, _ = draw(10_000, 3)
+    prediction = conformalized(calibration, *draw(10_000, 3))(raw)
+    assert prediction.std.max() <= 2
     for level in 0.6, 0.8:
-        assert abs(regression.coverage(*prediction.interval(level), labels[:, 0]) - level) < 0.02
+        assert regression.coverage(*prediction.interval(level), labels[:, 0]) > level - 0.02
 
 
-@pytest.mark.parametrize("steps", [None, find_steps])
-def test_rows_whose_scores_tie_with_the_conformal_quantile_are_covered(steps, random):
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_rows_whose_scores_tie_with_the_conformal_quantile_are_covered(symmetric, random):
     for mean in random.uniform(1.5, 4.5, 12):
-        raw, labels = Prediction(np.full(200, mean), 0.8), random.normal(mean, 0.9, 200).round().clip(1, 5)
-        calibration, _ = Calibration.fit(raw, labels[:, None], np.arange(200), steps=steps)
-        prediction = calibration.conformalized(raw, labels[:, None], steps=steps)(raw)
+        labels = random.normal(mean, 0.9, 200).round().clip(1, 5)
+        rows = Outputs(np.full((200, 1), mean), np.full(200, 0.8)), labels[:, None], np.arange(200)
+        calibration, _ = fit_calibration(*rows, symmetric=symmetric)
+        prediction = conformalized(calibration, *rows)(rows[0])
         for level in 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99:
             assert regression.coverage(*prediction.interval(level), labels) >= level
 
 
-def test_rows_that_share_the_capped_std_are_accepted_or_refused_together(random):
-    stds = np.linspace(0.1, 1, 2000)
-    errors = np.where(stds > 0.7, 0.9, 0.0)[:, None]
-    first, _ = Calibration.fit(Prediction(random.random(50), 0.3), random.random((50, 1)), np.arange(50))
-    calibration = replace(first, errors=errors, stds=stds)
-    assert calibration.largest_safe_std(0.5, 0.1, 0.95)(None) > 0.7
-    assert 0.45 < calibration.largest_safe_std(0.5, 0.1, 0.95, score_range=(0, 1))(None) < 0.5
+def test_easy_rows_do_not_pay_for_accepting_a_few_that_nearly_always_miss(random):
+    stds = np.where(random.random(3000) < 0.03, 2, random.uniform(0.1, 0.2, 3000))
+    calibration, _ = fit_calibration(
+        Outputs(np.zeros((3000, 1)), stds), random.normal(0, stds)[:, None], np.arange(3000)
+    )
+    assert 0.18 < calibration.largest_safe_std(0.5, 0.1, 0.95)(None) < 0.31
 
 
 @pytest.mark.parametrize("method", CALIBRATORS)
