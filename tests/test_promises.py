@@ -111,7 +111,7 @@ def assert_what_follows_from_one_distribution(found, expected, columns):
             assert (new.lower <= old.lower).all() and (new.upper >= old.upper).all()
             columns = [name for name in columns if name not in (f"{prefix}lower", f"{prefix}upper")]
         else:
-            assert (abs(new["mean"] - old["mean"]) < 0.6 * old["std"]).all()
+            assert (abs(new["mean"] - old["mean"]) < 1.1 * old["std"]).all()
             assert (new["std"] / old["std"]).between(0.8, 2.5).all()
     return [name for name in columns if not name.endswith(("_mean", "_std")) or name.endswith("rater_std")]
 

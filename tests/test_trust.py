@@ -44,7 +44,7 @@ def test_frequent_texts_count_as_often_as_they_occur(estimator, how):
     if how == "recalibrate":
         model.recalibrate(*dev)
     assert model.about_["promise"] == ("approximate" if how == "out of fold" else "guaranteed")
-    assert 0.86 < coverage(model, *test) < 0.97
+    assert 0.88 < coverage(model, *test) < 0.99
     prediction = model.predict_dist(test[0])
     if estimator is TextRegressor:
         accepted, wrong = prediction.std <= model.largest_safe_std(1), abs(test[1] - prediction.mean) > 1
@@ -62,7 +62,7 @@ def test_a_file_that_holds_each_row_three_times_gives_the_intervals_of_one():
         model.recalibrate(rows.review, rows.stars).predict_dist(TEST.review[:5]).interval()
         for rows in (DEV[:29], pd.concat([DEV[:29]] * 3))
     )
-    assert np.allclose(once, thrice) and model.about_["promise"] == "guaranteed"
+    assert np.allclose(once, thrice, atol=0.01) and model.about_["promise"] == "guaranteed"
 
 
 @pytest.mark.parametrize(

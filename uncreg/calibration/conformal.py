@@ -44,7 +44,7 @@ def _temperature(latents: Array) -> float:
     latents = latents + np.array([-0.01, 0.01])  # an ordinary label has a narrow range
     return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-4, 4), method="bounded").x))
 
-# %% ../../nbs/api/calibration/conformal.ipynb #aea14d21
+# %% ../../nbs/api/calibration/conformal.ipynb #69b6fc55
 def _shape_name(raters: int | None) -> str:
     return "mean" if raters is None else "single" if raters == 1 else ""
 
@@ -63,6 +63,8 @@ class ConformalStep:
     latents : dict of str to ndarray of shape (rows, 2)
         For each shape, the range of their standardised latent values.
     strata, groups : of shape (rows,), or None
+    least_scores : dict of str to ndarray of shape (rows,)
+        For a shape with atoms that was fitted to these very rows, their scores out of fold.
     """
 
     means: Array
@@ -72,6 +74,7 @@ class ConformalStep:
     latents: dict[str, Array] = field(default_factory=dict)
     strata: tuple[str, ...] | None = None
     groups: Array | None = None
+    least_scores: dict[str, Array] = field(default_factory=dict)
 
     @cached_property
     def temperatures(self) -> dict[tuple[str, str | None], float]:
@@ -111,7 +114,7 @@ class ConformalStep:
         rows, labels, stds = self.labelled(raters)
         scores = np.abs(scale.to_model(labels) - self.means[rows]) / stds
         if (latents := self.latents.get(_shape_name(raters))) is not None:
-            scores = _latent_scores(latents)
+            scores = np.maximum(_latent_scores(latents), self.least_scores.get(_shape_name(raters), 0))
         strata = np.array(self.strata, dtype=object)[rows] if by_stratum else None
         return Evidence(scores, None if self.groups is None else self.groups[rows], strata)
 
@@ -293,7 +296,7 @@ def _to_shape(step: ConformalStep, scale: LabelScale) -> dict[str, tuple[Array, 
         found["single"] = step.ratings[:, 0], levels, step.std_for(step.stds, step.rater_stds, 1)
     return found
 
-# %% ../../nbs/api/calibration/conformal.ipynb #95fb34ba
+# %% ../../nbs/api/calibration/conformal.ipynb #66caa482
 def fit_calibration(
     held_out: Outputs,
     ratings: Array,
@@ -337,17 +340,17 @@ def fit_calibration(
         None if scale.transform else Disagreement.fit(raw, _rater_variance(outputs), ratings, spread.knots)
     )
     rater_stds = disagreement(raw, _rater_variance(outputs)) if disagreement else None
-    step, shapes, latents = _step(means, stds, rater_stds, ratings, groups, strata), {}, {}
+    step, shapes, latents, least = _step(means, stds, rater_stds, ratings, groups, strata), {}, {}, {}
 
     for name, (values, levels, own_stds) in {} if symmetric else _to_shape(step, scale).items():
         if found := learn_shape(means, own_stds, values, groups, levels):
             shapes[name], latents[name] = found
             if shapes[name].has_atoms:
-                final_means, final_stds = spread(outputs)
-                final = shapes[name].standardized(final_means, final_stds * own_stds / stds, values)
-                is_larger = _latent_scores(final) > _latent_scores(latents[name])
-                latents[name] = np.where(is_larger[:, None], final, latents[name])
-    calibration = Calibration(scale, spread, disagreement, shapes, replace(step, latents=latents))
+                least[name], (final_means, final_stds) = _latent_scores(latents[name]), spread(outputs)
+                latents[name] = shapes[name].standardized(final_means, final_stds * own_stds / stds, values)
+    calibration = Calibration(
+        scale, spread, disagreement, shapes, replace(step, latents=latents, least_scores=least)
+    )
     return calibration, calibration.prediction(outputs, means, stds, strata)
 
 # %% ../../nbs/api/calibration/conformal.ipynb #e7cfa976

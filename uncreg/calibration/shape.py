@@ -20,7 +20,7 @@ from ..data.steps import find_atoms
 from ..predictions.distributions import Conformal, Distribution, standardize
 from ..predictions.warped import FAR, Logistic, Warp, Warped
 
-# %% ../../nbs/api/calibration/shape.ipynb #f02af90c
+# %% ../../nbs/api/calibration/shape.ipynb #afb0e4ae
 @dataclass(frozen=True)
 class Bins:
     """The ordered bins that labels fall in.
@@ -51,7 +51,11 @@ class Bins:
         ordinary = ordinary if len(ordinary) else labels
         reach = min(2.6, 0.5 * np.log(len(ordinary) / 2 + 1))
         probabilities = ndtr(np.linspace(-reach, reach, int(np.clip(len(ordinary) // 25, 3, 40))))
-        quantiles = np.setdiff1d(np.quantile(ordinary, probabilities), atoms)
+        distinct = np.unique(labels)
+        after = np.searchsorted(distinct, np.quantile(ordinary, probabilities), "right").clip(
+            1, len(distinct) - 1
+        )
+        quantiles = np.setdiff1d((distinct[after - 1] + distinct[after]) / 2, atoms)
         below = [atom for atom in atoms if atom > labels.min()]
         above = [atom for atom in atoms if atom < labels.max()]
         edges = np.sort(np.r_[quantiles, below, above])
@@ -74,13 +78,12 @@ def _inputs(means: Array, stds: Array, centre: float, unit: float, knots: Array)
     log_stds = np.log(np.maximum(stds / (1.7 * unit), 0.05))
     return ramps, np.column_stack([log_stds, spline_basis(means, knots)])
 
-# %% ../../nbs/api/calibration/shape.ipynb #6142789a
+# %% ../../nbs/api/calibration/shape.ipynb #988436b8
 def _prior(bins: Bins) -> Array:
     """A matrix whose product with the parameters is standard normal a priori."""
     gaps = len(bins.edges) - 1
     # The first cut; the stretches; the location's slopes; the scale's slope and spline.
-    stretch = 1.0 if bins.levels is not None else 2.0
-    spreads = np.r_[5, np.full(gaps, stretch), np.full(_KNOTS - 1, 0.5), 0.5, np.full(_KNOTS, 0.4)]
+    spreads = np.r_[5, np.full(gaps, 0.7), np.full(_KNOTS - 1, 0.5), 0.5, np.full(_KNOTS, 0.4)]
     is_span = np.diff(bins.edges) > 0
     neighbours = np.diff(np.eye(len(spreads))[1 : 1 + gaps][is_span], axis=0)
     return np.vstack([np.diag(1 / spreads), neighbours / (1.0 if bins.levels is not None else 0.3)])
@@ -147,7 +150,7 @@ def _warp(bins: Bins, cuts: Array, labels: Array) -> Warp:
     values = np.r_[bins.edges[0] - FAR * first, bins.edges, bins.edges[-1] + FAR * last]
     return Warp(np.r_[cuts[0] - FAR, cuts, cuts[-1] + FAR], values)
 
-# %% ../../nbs/api/calibration/shape.ipynb #a6ad4a34
+# %% ../../nbs/api/calibration/shape.ipynb #e22159ff
 @stored("shape")
 @dataclass(frozen=True)
 class Shape:
@@ -162,6 +165,8 @@ class Shape:
         What means are measured from, and in.
     knots, location, scale : array
         The splines' knots, and the coefficients of the location and of the log scale.
+    reach : float
+        How many of its scales a location may lie inside an atom.
     """
 
     warp: Warp
@@ -171,6 +176,7 @@ class Shape:
     knots: Array
     location: Array
     scale: Array
+    reach: float = np.inf
 
     @classmethod
     def fit(cls, means: Array, stds: Array, labels: Array, levels: Array | None = None) -> "Shape":
@@ -184,7 +190,9 @@ class Shape:
         cuts, location, scale = _fit_parameters(
             bins, (bins.start - centre) / unit, bins.of_labels(labels)[rows], *inputs
         )
-        return cls(_warp(bins, cuts, labels), levels, centre, unit, knots, location, scale)
+        return cls(
+            _warp(bins, cuts, labels), levels, centre, unit, knots, location, scale, np.log(2 * len(rows))
+        )
 
     @property
     def has_atoms(self) -> bool:
@@ -193,7 +201,16 @@ class Shape:
     def latent(self, means: Array, stds: Array) -> Logistic:
         """The distribution of each row's latent variable."""
         for_location, for_scale = _inputs(means, stds, self.centre, self.unit, self.knots)
-        return Logistic(for_location @ self.location, np.exp(np.clip(for_scale @ self.scale, -8, 8)))
+        location, scale = for_location @ self.location, np.exp(np.clip(for_scale @ self.scale, -8, 8))
+        cuts, (first, *_, last) = self.warp.cuts, np.diff(self.warp.values)
+        lowest, highest = (
+            -np.inf if first else cuts[1] - self.reach * scale,
+            np.inf if last else cuts[-2] + self.reach * scale,
+        )
+        location = np.clip(location, lowest, highest)
+        low, high = self.warp.latents(self.warp(location))
+        depth = np.nan_to_num(np.minimum(location - low, high - location), posinf=0)
+        return Logistic(location, np.maximum(scale, depth / self.reach))
 
     def standardized(self, means: Array, stds: Array, labels: Array) -> Array:
         """The (rows, 2) lowest and highest latent values that give the labels, in units of each row's scale."""

@@ -24,7 +24,7 @@ def has_floor(labels: Array) -> bool:
     """Whether these (rows,) labels stop at 0."""
     return bool(len(labels) >= LEAST_ROWS and 0 <= labels.min() < labels.std())
 
-# %% ../../nbs/api/data/scales.ipynb #a0367a3a
+# %% ../../nbs/api/data/scales.ipynb #6d114738
 def _log_likelihood(transformed: Array, slopes: Array, design: Array) -> float:
     residuals = transformed - design @ np.linalg.lstsq(design, transformed)[0]
     return float(np.log(slopes).sum() - len(residuals) * np.log(residuals.std() + 1e-9 * transformed.std()))
@@ -42,7 +42,8 @@ def _best_offset(labels: Array, features: Array) -> float | None:
     offsets = np.geomspace(lowest, 3 * positive.mean(), 12)
     fits = [_log_likelihood(np.log(positive + offset), 1 / (positive + offset), design) for offset in offsets]
     gain = max(fits) - _log_likelihood(positive, np.ones(len(rows)), design)
-    return float(offsets[np.argmax(fits)]) if gain > max(3, 0.05 * len(rows)) else None
+    for_each_row = 0.4 if np.mean(labels == 0) >= 0.1 else 0.05
+    return float(offsets[np.argmax(fits)]) if gain > max(3, for_each_row * len(rows)) else None
 
 # %% ../../nbs/api/data/scales.ipynb #01dfa90c
 def find_transform(labels: Array, features: Array) -> Warp | None:
