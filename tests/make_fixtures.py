@@ -11,12 +11,14 @@ from conftest import FIXTURES, TINY, predicted_columns, reviews
 from uncreg import MultiTargetRegressor, TextClassifier, TextRegressor
 from uncreg.core.storage import unpack
 from uncreg.models.folder import FORMAT_VERSION, read_model, write_model
+from uncreg.study.kinds import plant
 from uncreg.workflows.export import REQUIREMENTS, export_model
 from uncreg.workflows.reading import Reading
 
 ROWS = reviews(120).assign(
     length=lambda frame: frame.review.str.len(), kind=lambda frame: np.where(frame.stars > 3, "up", "down")
 )
+ROWS = ROWS.assign(a=ROWS.stars - 3, b=0.5, shop=ROWS.index)
 ROWS["note"] = ROWS.review.str.repeat(9)  # longer than the window
 TRAINED = {"epochs": 6, "rate": 5e-3, "passes": 3, "steps": 40}
 PAIR, FEW = ["review", "reply"], ROWS[:40]
@@ -55,6 +57,14 @@ def models():
     yield (
         "mended",
         moved.recalibrate(ROWS[40:][["length"]], (ROWS.length + ROWS.stars)[40:] / 2, np.arange(80) // 2),
+    )
+    inputs, labels, _ = plant("a noisy word", 650, np.random.default_rng(0))
+    inputs = inputs.assign(shop=np.arange(650) % 300, day=np.arange(650))
+    counts = np.exp(4 + labels + inputs.day / 300).round()
+    varied = TextRegressor(encoder="none", category="shop")
+    yield (
+        "counts",
+        varied.fit(inputs.drop(columns=["day", "text"]).assign(review=inputs.text), counts, time=inputs.day),
     )
     yield "targets", MultiTargetRegressor(encoder=TINY).fit(FEW[["review"]], FEW[["stars", "length"]])
     yield "classifier", TextClassifier(encoder=TINY, calibration="isotonic").fit(FEW[["review"]], FEW.kind)

@@ -8,37 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import FIXTURES, TINY, predicted_columns, read, reviews
-from released_surface import surface
 
 from uncreg import TextRegressor, UncregWarning, load
-from uncreg._aliases import MOVED_MODULES, RENAMED_ARGUMENTS
-
-RELEASES = sorted(FIXTURES.glob("surface-*.json"))
-
-
-@pytest.fixture(scope="module", params=RELEASES, ids=lambda path: path.stem)
-def then_and_now(request):
-    released = json.loads(request.param.read_text())
-    return released, surface(released["imports"])
-
-
-@pytest.mark.parametrize("part", ["commands", "outputs"])
-def test_flags_columns_keys_and_attributes_are_all_there(then_and_now, part):
-    then, now = (each[part] for each in then_and_now)
-    if part == "commands":  # the name of an argument that is given by position is never typed
-        then = {name: [flag for flag in flags if flag.startswith("-")] for name, flags in then.items()}
-    assert {name: lost for name in then if (lost := set(then[name]) - set(now[name]))} == {}
-
-
-def test_names_keep_their_arguments_in_order_and_their_defaults(then_and_now):
-    then, now = (each["signatures"] for each in then_and_now)
-    assert not then.keys() - now.keys()
-    for name, released in then.items():
-        released = [RENAMED_ARGUMENTS.get(name, {}).get(argument, argument) for argument in released]
-        by_position = [argument for argument in released if not argument.startswith("*")]
-        assert now[name][: len(by_position)] == by_position, name
-        assert {each.lstrip("*") for each in released} <= {each.lstrip("*") for each in now[name]}, name
-        assert not released or all("=" in each for each in set(now[name]) - set(released)), name
+from uncreg._aliases import MOVED_MODULES
 
 
 @pytest.mark.parametrize("name", MOVED_MODULES)

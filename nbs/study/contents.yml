@@ -26,6 +26,7 @@
     - study/default.ipynb
     - study/beyond.ipynb
     - study/base-size.ipynb
+    - study/kinds.ipynb
     - study/shapes.ipynb
     - study/promises.ipynb
     - study/trust.ipynb

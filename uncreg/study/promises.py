@@ -85,7 +85,7 @@ SETTINGS: dict[str, Setting] = {
 }
 _FOR_SCORES_ONLY = "one wild label", "shifted scale", "slightly shifted", "steps", "mostly zeros"
 
-# %% ../../nbs/api/study/promises.ipynb #d70caee6
+# %% ../../nbs/api/study/promises.ipynb #e07b7605
 RISK = 0.2
 
 
@@ -115,9 +115,9 @@ KINDS = {
 }
 
 
-def _judged(estimator: Any, kind: Kind, outputs: Outputs, truth: Any) -> dict[str, Any]:
+def _judged(estimator: Any, kind: Kind, outputs: Outputs, truth: Any, times: Any) -> dict[str, Any]:
     model = estimator.fitted_
-    prediction = model.prediction(outputs)
+    prediction = model.prediction(outputs, times=times)
     accepted = model.task.acceptance(model.calibration, kind.request)(prediction)
     measures = model.task.measurer(prediction, truth, 0.9)(np.arange(len(truth)))
     return {
@@ -127,7 +127,7 @@ def _judged(estimator: Any, kind: Kind, outputs: Outputs, truth: Any) -> dict[st
         "risk_broken": kind.missed(prediction.best, truth)[accepted].sum() > RISK * accepted.sum(),
     }
 
-# %% ../../nbs/api/study/promises.ipynb #33fd50e0
+# %% ../../nbs/api/study/promises.ipynb #c0a86d97
 def _draws(
     setting: Setting, kind: Kind, encoder: str, seed: int, draws: int, rows: int, device: str | None
 ) -> Iterator[dict[str, Any]]:
@@ -150,11 +150,14 @@ def _draws(
         estimator.predictor_.outputs(estimator.fitted_.inputs.read(test.text)),
         kind.labels(test.score),
     )
-    yield {"step": "fit", **_judged(estimator, kind, outputs, truth)}
+    times = test.time.to_numpy() if "time" in test else None
+    yield {"step": "fit", **_judged(estimator, kind, outputs, truth, times)}
     for _ in range(draws):
         fresh = setting(fresh_pool.sample(sizes[1], random_state=random), "calibrate", random)
-        estimator.recalibrate(fresh.text, kind.labels(fresh.score), fresh.get("group"))
-        yield {"step": "recalibrate", **_judged(estimator, kind, outputs, truth)}
+        estimator.recalibrate(
+            fresh.text, kind.labels(fresh.score), fresh.get("group"), time=fresh.get("time")
+        )
+        yield {"step": "recalibrate", **_judged(estimator, kind, outputs, truth, times)}
 
 
 def simulate(kind: str, encoder: str, fits: int, draws: int, rows: int, device: str | None) -> Result:
