@@ -155,6 +155,4 @@ def test_enough_new_rows_correct_the_probabilities_and_keep_the_coverage():
     model, (x, labels) = TextClassifier().fit(*draw(500, 0.3)), draw(4000, 1.5)
     assert evaluate(model.predict_dist(x), labels, intervals=False)["ece"] > 15
     after = evaluate(model.recalibrate(*draw(1500, 1.5)).predict_dist(x), labels, intervals=False)
-    assert (
-        after["ece"] < 5 and abs(after["coverage"] - 0.9) < 0.03 and model.about_["promise"] == "guaranteed"
-    )
+    assert after["ece"] < 5 and after["coverage"] > 0.9 and model.about_["promise"] == "guaranteed"

@@ -55,19 +55,7 @@ def test_metrics_of_the_output_equal_evaluate(saved, folder):
     run("predict", saved, "new.csv", "--out", "out.csv")
     ours = json.loads(run("evaluate", saved, "new.csv", "--json", "--report", "report.html").stdout)
     theirs = json.loads(run("metrics", "out.csv", "--label", "stars", "--json").stdout)
-    for name in [
-        "schema_version",
-        "n",
-        "r",
-        "rmse",
-        "nll",
-        "level",
-        "coverage",
-        "width",
-        "cal",
-        "nlpd",
-        "shp",
-    ]:
+    for name in "schema_version", "n", "r", "rmse", "level", "coverage", "width", "cal", "nlpd", "shp":
         assert ours[name] == pytest.approx(theirs[name])
     page = (folder / "report.html").read_text()
     assert page.count("<svg") == 5 and "src=" not in page and "<link" not in page

@@ -14,6 +14,7 @@ from conftest import TINY, read, reviews, run
 
 import uncreg
 from uncreg import TextClassifier, TextRegressor, UncregError, load
+from uncreg.calibration.sets import SetCalibration
 from uncreg.core import storage
 from uncreg.methods.registry import METHODS
 from uncreg.models.saving import save_model
@@ -37,14 +38,18 @@ def test_threads_that_share_a_model_get_the_serial_result(method, monkeypatch):
     assert all(one.equals(other) for one, other in zip(serial, shared, strict=True))
 
 
-def test_a_fit_or_recalibration_that_fails_leaves_the_old_model():
+def test_a_fit_or_recalibration_that_fails_leaves_the_old_model(monkeypatch):
     kinds = np.where(X[:, 0] > 0.5, "high", "low")
     model = TextClassifier(per_class=True).fit(X, kinds)
     before = model.predict_dist(X).to_frame()
-    # Sets for each class cannot also be by stratum, which shows only in the last step.
+
+    def last_step(*arguments):
+        raise MemoryError
+
+    monkeypatch.setattr(SetCalibration, "scored", last_step)
     for change in model.fit, model.recalibrate:
-        with pytest.raises(UncregError, match="not both"):
-            change(X + 0.005, np.where(X[:, 0] > 0.2, "up", "low"), calibrate_by=np.arange(80) % 2)
+        with pytest.raises(MemoryError):
+            change(X + 0.005, np.where(X[:, 0] > 0.2, "up", "low"))
         assert model.predict_dist(X).to_frame().equals(before) and list(model.classes_) == ["high", "low"]
 
 

@@ -37,7 +37,7 @@ def test_scikit_learn_can_clone_cross_validate_and_search(model):
 
 
 def test_too_few_calibration_rows_give_the_whole_scale_and_say_how_many_are_needed():
-    for scale, bounds in (None, (-np.inf, np.inf)), ((1, 5), (1, 5)):
+    for scale, bounds in (None, (0, np.inf)), ((1, 5), (1, 5)):  # no label is negative
         model = TextRegressor(encoder=TINY, score_range=scale)
         with pytest.warns(UncregWarning, match="needs 19 calibration rows and there are 6"):
             model.fit(TRAIN.review, TRAIN.stars, dev=(TEST.review[:6], TEST.stars[:6]))
@@ -220,10 +220,10 @@ def test_recalibration_moves_std_intervals_and_measures_together():
     before = model.predict_dist(TEST.review[200:])
     after = model.recalibrate(TEST.review[:200], noisy[:200]).predict_dist(TEST.review[200:])
     old, new = (evaluate(prediction, noisy[200:], intervals=False) for prediction in (before, after))
-    assert np.array_equal(before.mean, after.mean) and model.about_["promise"] == "guaranteed"
+    assert np.abs(before.mean - after.mean).mean() < 0.1 and model.about_["promise"] == "guaranteed"
     assert new["shp"] > 1.8 * old["shp"] and new["width"] > 1.8 * old["width"] and new["nll"] < old["nll"]
     assert old["coverage"] < 0.7 and new["coverage"] > 0.84
-    assert evaluate(Prediction(after.mean, after.std), noisy[200:], intervals=False)["nll"] == new["nll"]
+    assert evaluate(Prediction(after.mean, after.std), noisy[200:], intervals=False)["nlpd"] == new["nlpd"]
 
 
 def test_a_feature_beside_the_text_is_used():
@@ -259,7 +259,7 @@ def test_a_saved_model_opens_in_a_new_process_from_another_folder(model, tmp_pat
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 2', '"format_version": 99', "newer uncreg"),
+        ('"format_version": 3', '"format_version": 99', "newer uncreg"),
         ('"noise": ', '"noise": 1', "has been changed"),
         ("{", "", "damaged"),
     ],

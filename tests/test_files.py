@@ -85,7 +85,9 @@ def expected(saved, tmp_path_factory):
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_variant_gives_the_clean_result(saved, expected, folder, name, monkeypatch):
-    monkeypatch.setattr("uncreg.workflows.fit.report_of", lambda *_: "")  # drawing it is half of the time
+    monkeypatch.setattr(
+        "uncreg.workflows.fit.report_of", lambda *_, **__: ""
+    )  # drawing it is half of the time
     (folder / name).write_bytes(VARIANTS[name]())
     assert results(saved, name) == expected and expected[1] == list(CLEAN.review)
     assert results(saved, "-", stdin=VARIANTS[name]()) == expected

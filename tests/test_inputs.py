@@ -172,7 +172,7 @@ def test_a_feature_with_a_large_offset_fits_as_without_it():
     assert np.allclose(near, far, atol=1e-4) and r(far, y) > 0.9
 
 
-def test_an_empty_feature_widens_the_heads_spread_by_what_it_would_have_told():
+def test_an_empty_feature_widens_the_spread_by_what_it_would_have_told():
     random = np.random.default_rng(0)
     x, new = random.normal(size=(2, 600, 2))
     y, new_y = (random.normal(part.sum(1), 0.2) for part in (x, new))
@@ -180,9 +180,9 @@ def test_an_empty_feature_widens_the_heads_spread_by_what_it_would_have_told():
     model = TextRegressor().fit(x, y)
     with pytest.warns(UncregWarning, match="600 rows: has an empty feature"):
         errors = model.predict(new) - new_y
-        lower, upper = model.predict_dist(new).interval()
+        lower, upper = (prediction := model.predict_dist(new)).interval()
     assert np.mean((lower <= new_y) & (new_y <= upper)) > 0.8
-    assert 0.8 < np.std(errors / model.predictor_.outputs(model.inputs_.read(new)).std) < 1.2
+    assert 0.8 < np.std(errors / prediction.std) < 1.2
     with pytest.raises(UncregError, match="fit it again"):
         load(FIXTURES / "format-1/quick", encoder=TINY).predict([("good", "poor", np.nan)])
 
