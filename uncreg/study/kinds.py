@@ -28,7 +28,7 @@ from .store import Result, Run
 from .systems import splits_of
 from ..tasks.evaluation import evaluate
 
-# %% ../../nbs/api/study/kinds.ipynb #b334b72c
+# %% ../../nbs/api/study/kinds.ipynb #cff5021a
 PLANTED = (
     "nothing", "a noisy shop", "a noisy word", "a noisy range of a number", "long texts", "an empty feature",
     "a new shop", "shops of 8 rows", "large counts",
@@ -62,10 +62,8 @@ def plant(
         inputs["shop"] = np.where(
             marked & (kind == "a new shop"), count + np.arange(rows), random.integers(count, size=rows)
         )
-        truth = (
-            truth
-            + np.random.default_rng(random.bit_generator.seed_seq).normal(size=count + rows)[inputs.shop]
-        )
+        seed: Any = random.bit_generator.seed_seq  # the same shops in the training and the test rows
+        truth = truth + np.random.default_rng(seed).normal(size=count + rows)[inputs.shop]
     elif kind == "large counts":
         return inputs, np.exp(4 + truth + 2 * noise).round(), truth > 0.94
     return inputs, truth + noise * np.where(marked & is_noisy, 4, 1), marked

@@ -21,7 +21,7 @@ from ..models.predictor import Predictor
 from ..tasks.scores import ScoreTask
 from .measurements import Measurements
 
-# %% ../../nbs/api/workflows/cross_fitting.ipynb #5c1d4b97
+# %% ../../nbs/api/workflows/cross_fitting.ipynb #8f6e4104
 def _predicted_means(predictor: Predictor, found: Measurements) -> Array:
     means = np.full(len(found.labels), np.nan)
     if found.readable.any():
@@ -36,7 +36,7 @@ def scored_by(predictor: Predictor, found: Measurements) -> Measurements:
         warn(
             "This model was saved by an earlier release, and cannot tell which rows it was trained on. If any labelled row is one of them, the intervals are too narrow: remove those rows, or fit it again."
         )
-    elif (seen := provenance.trained_on(found.inputs) & found.readable).any():
+    elif (seen := provenance.trained_on(found.inputs, found.labels) & found.readable).any():
         if np.isnan(found.labels[~seen]).all():
             raise UncregError(
                 "The model was trained on every labelled row. Label other rows, or give --text in place of --model to cross-fit on these."
