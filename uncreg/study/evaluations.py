@@ -22,7 +22,7 @@ from ..estimation.verdicts import read_verdicts
 from .estimation import LEVEL, ppi_interval, summary_of
 from .store import Result
 
-# %% ../../nbs/api/study/evaluations.ipynb #741c360e
+# %% ../../nbs/api/study/evaluations.ipynb #81fa8dae
 Records = Iterator[dict[str, Any]]
 
 
@@ -39,8 +39,9 @@ def _record(quantity: str, method: str, lower: Any, upper: Any, truth: Any) -> d
 
 def _judged(quantity: str, method: str, truth: pd.Series, *arguments: Any, **options: Any) -> Records:
     """The records of one call of `estimate`, given each group's true value."""
+    options["level"] = LEVEL
     try:
-        found = estimate(*arguments, level=LEVEL, **options).groups.set_index("group").loc[truth.index]
+        found = estimate(*arguments, **options).groups.set_index("group").loc[truth.index]
     except UncregError:
         found = pd.DataFrame(np.nan, truth.index, ["lower", "upper", "rank_lower", "rank_upper"])
     yield _record(quantity, method, found["lower"], found["upper"], truth)
