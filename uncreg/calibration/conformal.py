@@ -353,11 +353,11 @@ def fit_calibration(
     )
     return calibration, calibration.prediction(outputs, means, stds, strata)
 
-# %% ../../nbs/api/calibration/conformal.ipynb #e7cfa976
+# %% ../../nbs/api/calibration/conformal.ipynb #f2915f84
 def set_aside(groups: Array) -> tuple[Array, Array]:
-    """The rows that may fit something new, and those for the conformal step. The first are none if rows are few."""
+    """The rows that may fit something new, and those for the conformal step. The first are none if rows or groups are few."""
     for_fitting, for_intervals = split(groups, [max(1 / 3, 15 / len(groups))])
-    if len(groups) < 30 or min(len(for_fitting), len(for_intervals)) < 10:
+    if len(groups) < 30 or len(for_fitting) < 10 or len(np.unique(groups[for_intervals])) < 10:
         return np.arange(0), np.arange(len(groups))
     return for_fitting, for_intervals
 
