@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from uncreg.cli.main import app
+from uncreg.methods.registry import METHODS
 from uncreg.workflows.predict import named_for_targets
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -88,6 +89,11 @@ def saved(tmp_path_factory, own_cache):
     reviews(300).to_csv(home / "train.csv", index=False)
     run("fit", home / "train.csv", *FIT_REVIEWS, "--out", home / "model")
     return home / "model"
+
+
+def settings_for(method, **settings):
+    """Those of the settings that a method has."""
+    return {name: value for name, value in settings.items() if name in METHODS[method].settings.described()}
 
 
 def read(path, **options):

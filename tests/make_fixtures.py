@@ -6,11 +6,11 @@ import warnings
 from unittest.mock import patch
 
 import numpy as np
-from conftest import FIXTURES, TINY, predicted_columns, reviews
+from conftest import FIXTURES, TINY, predicted_columns, reviews, settings_for
 
 from uncreg import MultiTargetRegressor, TextClassifier, TextRegressor
 from uncreg.core.storage import unpack
-from uncreg.models.folder import FORMAT_VERSION, read_model, write_model
+from uncreg.models.saving import FORMAT_VERSION, read_model, write_model
 from uncreg.study.kinds import plant
 from uncreg.workflows.export import REQUIREMENTS, export_model
 from uncreg.workflows.reading import Reading
@@ -20,8 +20,12 @@ ROWS = reviews(120).assign(
 )
 ROWS = ROWS.assign(a=ROWS.stars - 3, b=0.5, shop=ROWS.index)
 ROWS["note"] = ROWS.review.str.repeat(9)  # longer than the window
-TRAINED = {"epochs": 6, "rate": 5e-3, "passes": 3, "steps": 40}
+TRAINED = {"epochs": 6, "learning_rate": 5e-3, "passes": 3, "steps": 40}
 PAIR, FEW = ["review", "reply"], ROWS[:40]
+
+
+def trained(method, settings):
+    return TextRegressor(method, TINY, settings=settings_for(method, **settings))
 
 
 def models():
@@ -34,23 +38,21 @@ def models():
     mixed = FEW[[*PAIR, "note", "length", "kind"]].assign(length=FEW.length.where(FEW.index % 3 > 0))
     yield "three-texts", TextRegressor(encoder=TINY, prompt="food ", category="kind").fit(mixed, FEW.stars)
     yield "numbers", TextRegressor().fit(FEW[["length"]], FEW.stars)
-    yield "tuned", TextRegressor("tuned", TINY, settings=TRAINED).fit(ROWS[PAIR], ROWS.stars)
+    yield "tuned", trained("tuned", TRAINED).fit(ROWS[PAIR], ROWS.stars)
     with patch("uncreg.methods.tuned._beats_quick", return_value=True):  # or it keeps its quick head alone
-        blend = TextRegressor("tuned", TINY, settings=TRAINED).fit(ROWS[PAIR], ROWS.stars)
+        blend = trained("tuned", TRAINED).fit(ROWS[PAIR], ROWS.stars)
     yield "blend", blend
     yield (
         "sparse-gp",
-        TextRegressor("sparse-gp", TINY, settings=TRAINED | {"encoder_epochs": 1}).fit(FEW[PAIR], FEW.stars),
+        trained("sparse-gp", TRAINED | {"encoder_epochs": 1}).fit(FEW[PAIR], FEW.stars),
     )
     yield (
         "ensemble",
-        TextRegressor("bayesian-linear", TINY, settings=TRAINED | {"members": 2}).fit(
-            FEW[["review"]], FEW.stars
-        ),
+        trained("bayesian-linear", TRAINED | {"members": 2}).fit(FEW[["review"]], FEW.stars),
     )
     yield (
         "mlp-variance",
-        TextRegressor("mlp-variance", TINY, settings=TRAINED).fit(FEW[["review"]], FEW.stars),
+        trained("mlp-variance", TRAINED).fit(FEW[["review"]], FEW.stars),
     )
     yield "stars", TextRegressor(encoder=TINY, levels=range(1, 6)).fit(FEW[["review"]], FEW.stars.round())
     moved = TextRegressor().fit(FEW[["length"]], FEW.length + FEW.stars)

@@ -6,10 +6,10 @@ import pytest
 from conftest import MOODS, THINGS, TINY, needs_data, reviews, run
 
 from uncreg import TextClassifier, UncregError, evaluate, load, load_dataset, self_train
-from uncreg.datasets.downloads import data_folder
+from uncreg.datasets.readers import data_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore::uncreg.UncregWarning")
-SETTINGS = {"epochs": 6, "rate": 5e-3}
+SETTINGS = {"epochs": 6, "learning_rate": 5e-3}
 
 
 def quiz(rows, seed):
@@ -77,7 +77,7 @@ def test_a_glove_file_serves_the_two_baselines_only(folder):
         "--set",
         "epochs=12",
         "--set",
-        "rate=0.01",
+        "learning_rate=0.01",
     )
     (folder / "glove.txt").rename("moved.txt")
     assert (

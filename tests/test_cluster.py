@@ -38,7 +38,7 @@ def test_fit_and_predict_give_the_single_process_output_and_load_once(client, sa
     assert_same("spread.csv", "alone.csv")
 
     def loads():
-        from uncreg.encoders.frozen import _network
+        from uncreg.encoders.pytorch import _network
 
         return _network.cache_info().misses
 

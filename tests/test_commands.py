@@ -87,7 +87,7 @@ def test_dev_rows_give_a_guarantee_unless_they_repeat_training_rows(folder):
     pd.concat([reviews(60, seed=1), reviews(100)[:5]]).to_csv("dev.csv", index=False)
     result = run("fit", "train.csv", *FIT, "--dev", "dev.csv", "--out", "model")
     assert "Left out 5 dev rows" in result.stderr and "Guaranteed" in result.stdout
-    assert len(load("model").calibration_.conformal.stds) == 60
+    assert len(load("model").fitted_.calibration.conformal.stds) == 60
     assert (
         "No dev row is left"
         in run("fit", "train.csv", *FIT, "--dev", "train.csv", "--out", "model", code=2).stderr

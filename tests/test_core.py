@@ -18,7 +18,7 @@ from uncreg.calibration.sets import SetCalibration
 from uncreg.core import storage
 from uncreg.methods.registry import METHODS
 from uncreg.models.saving import save_model
-from uncreg.tasks.registry import TASKS
+from uncreg.tasks.evaluation import TASKS
 from uncreg.tasks.scores import ScoreTask
 
 pytestmark = pytest.mark.filterwarnings("ignore::uncreg.UncregWarning")

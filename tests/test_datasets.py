@@ -8,7 +8,7 @@ import pytest
 from conftest import needs_data, run
 
 from uncreg import UncregError, load_dataset
-from uncreg.datasets import downloads
+from uncreg.datasets import readers
 from uncreg.datasets.registry import DATASETS
 
 SIZES = {
@@ -68,7 +68,7 @@ def served(tmp_path, monkeypatch):
         "url": f"http://127.0.0.1:{server.server_port}/set.csv",
         "sha256": hashlib.sha256(b"a,1\n").hexdigest(),
     }
-    monkeypatch.setattr(downloads, "pinned_files", lambda: {"demo/set.csv": pin})
+    monkeypatch.setattr(readers, "pinned_files", lambda: {"demo/set.csv": pin})
     monkeypatch.delenv("UNCREG_DATA", raising=False)
     monkeypatch.setenv("UNCREG_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -78,20 +78,20 @@ def served(tmp_path, monkeypatch):
 
 
 def test_a_download_is_checked_kept_and_repaired(served):
-    path = downloads.fetch("demo/set.csv")
+    path = readers.fetch("demo/set.csv")
     path.write_bytes(b"damaged")
-    assert downloads.fetch("demo/set.csv").read_bytes() == b"a,1\n"
+    assert readers.fetch("demo/set.csv").read_bytes() == b"a,1\n"
     served.unlink()
-    assert downloads.fetch("demo/set.csv") == path
+    assert readers.fetch("demo/set.csv") == path
 
 
 def test_a_wrong_or_missing_download_is_an_error(served):
     served.write_bytes(b"other")
     with pytest.raises(UncregError, match="wrong SHA-256"):
-        downloads.fetch("demo/set.csv")
+        readers.fetch("demo/set.csv")
     served.unlink()
     with pytest.raises(UncregError, match="Cannot download"):
-        downloads.fetch("demo/set.csv")
+        readers.fetch("demo/set.csv")
 
 
 def test_a_licensed_set_says_where_its_files_go(tmp_path, monkeypatch):

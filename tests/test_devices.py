@@ -15,16 +15,15 @@ from torch.utils._pytree import tree_leaves
 
 from uncreg import TextClassifier, TextRegressor, UncregError, UncregWarning
 from uncreg.data.rows import Rows
-from uncreg.encoders import devices, frozen, pytorch
-from uncreg.encoders.devices import pick_device, precision_of
+from uncreg.encoders import pytorch
 from uncreg.encoders.hub import find_encoder
-from uncreg.encoders.pooling import POOLINGS
+from uncreg.encoders.pytorch import pick_device, precision_of
+from uncreg.encoders.sentences import POOLINGS
 from uncreg.heads.neural import MlpHead
-from uncreg.methods.network import Architecture, Network
+from uncreg.methods import network
+from uncreg.methods.network import Architecture, Network, seeded, stochastic
 from uncreg.methods.registry import METHODS
-from uncreg.training import dropout
-from uncreg.training.dropout import seeded, stochastic
-from uncreg.training.loop import Plan, train
+from uncreg.methods.training import Plan, train
 
 pytestmark = pytest.mark.filterwarnings("ignore::uncreg.UncregWarning", "ignore:.*to a meta parameter")
 CPU, META = torch.device("cpu"), torch.device("meta")
@@ -40,7 +39,7 @@ def fitted(method, task, rows, device=None, **settings):
 
 def forget():
     pick_device.cache_clear()
-    frozen._network.cache_clear()
+    pytorch._network.cache_clear()
 
 
 @pytest.fixture(autouse=True)
@@ -81,7 +80,7 @@ class Simulated(TorchFunctionMode):
 @pytest.fixture
 def simulated(monkeypatch):
     """A machine whose best device is `meta`, which has no fused optimiser and no autocast."""
-    monkeypatch.setattr(devices, "_usable", lambda device: META)
+    monkeypatch.setattr(pytorch, "_usable", lambda device: META)
     monkeypatch.setattr(torch.optim, "AdamW", lambda groups, lr, fused: torch.optim.SGD(groups, lr))
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     with Simulated() as mode:
@@ -106,9 +105,9 @@ def test_only_pooled_and_projected_states_are_copied_to_the_host(simulated, fold
     from sentence_transformers.sentence_transformer.modules import Pooling
 
     encoder = find_encoder(saved(folder, Pooling(16, tuple(POOLINGS))))
-    frozen.encode(encoder, TEXTS)
+    pytorch.encode(encoder, TEXTS)
     assert set(simulated.copied) == {(len(TEXTS), 16)}
-    tokens = sum(len(item.tokens) for item in frozen.encode(encoder, TEXTS, with_tokens=True))
+    tokens = sum(len(item.tokens) for item in pytorch.encode(encoder, TEXTS, with_tokens=True))
     assert set(simulated.copied) == {(len(TEXTS), 16), (tokens, 128)}
 
 
@@ -281,7 +280,7 @@ def limit_memory(monkeypatch, tokens, error=torch.OutOfMemoryError("CUDA out of 
 
 @pytest.mark.parametrize("method", ["quick", "mlp", "tuned"])
 def test_batches_are_halved_until_they_fit_in_memory(method, monkeypatch):
-    monkeypatch.setattr(dropout, "_drop", lambda values, *_, **__: values)  # its masks depend on the batch
+    monkeypatch.setattr(network, "_drop", lambda values, *_, **__: values)  # its masks depend on the batch
     fit = partial(fitted, method, "regression", ROWS, "cpu", epochs=2, learning_rate=5e-3)
     expected = fit().predict(ROWS[PAIR])
     tried = limit_memory(monkeypatch, 60)
@@ -326,4 +325,4 @@ def test_pairs_and_choices_count_against_the_budget(architecture, monkeypatch):
     rows = Rows(texts, np.empty((200, 0)), multiple_choice=bool(architecture.choices))
     tried = limit_memory(monkeypatch, np.inf)
     Network(find_encoder(TINY), architecture).infer(rows)
-    assert devices.batch_tokens(CPU) / 2 < max(tried) <= devices.batch_tokens(CPU)
+    assert pytorch.batch_tokens(CPU) / 2 < max(tried) <= pytorch.batch_tokens(CPU)

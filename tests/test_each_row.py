@@ -9,7 +9,7 @@ import pytest
 from conftest import FIT_REVIEWS, read, reviews, run
 
 from uncreg import Prediction, TextClassifier, TextRegressor, UncregError, evaluate, load
-from uncreg.data.outliers import wild_labels
+from uncreg.data.scales import wild_labels
 from uncreg.study.kinds import PLANTED, plant
 
 pytestmark = pytest.mark.filterwarnings("ignore::uncreg.UncregWarning")

@@ -16,12 +16,11 @@ from sentence_transformers.sentence_transformer import modules
 from tokenizers import Tokenizer
 
 from uncreg import UncregError, UncregWarning
-from uncreg.encoders import frozen
+from uncreg.encoders import pytorch
 from uncreg.encoders.choice import as_used
-from uncreg.encoders.frozen import encode
 from uncreg.encoders.hub import DEFAULT_ENCODER, EncoderId, find_encoder
-from uncreg.encoders.pooling import POOLINGS
-from uncreg.encoders.pytorch import as_tokenizer, load_transformer
+from uncreg.encoders.pytorch import as_tokenizer, encode, load_transformer
+from uncreg.encoders.sentences import POOLINGS
 
 TEXTS = ["good", "Awful SOUP was poor", "fine view " * 5, "the bed was superb " * 20]
 
@@ -180,8 +179,8 @@ def test_pairs_are_joined_and_cut_as_transformers_does(max_length):
 def test_encoding_does_not_import_sentence_transformers():
     script = f"""
 import sys
-from uncreg.encoders import frozen, hub
-frozen.encode(hub.find_encoder({str(TINY)!r}), ["a text that no other test encodes"])
+from uncreg.encoders import pytorch, hub
+pytorch.encode(hub.find_encoder({str(TINY)!r}), ["a text that no other test encodes"])
 assert "transformers" in sys.modules and "sentence_transformers" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
@@ -195,12 +194,12 @@ def test_a_network_in_use_is_loaded_once_whatever_its_place_and_however_many_oth
         return lambda *arguments: []
 
     def use(place, revision):
-        reading = frozen.Reading(
+        reading = pytorch.Reading(
             EncoderId(place, revision, prompt="", poolings=("mean",)), torch.device("cpu"), 0
         )
-        frozen.run_network(reading, ["a text"], False)
+        pytorch.run_network(reading, ["a text"], False)
 
-    monkeypatch.setattr(frozen, "load_sentence_encoder", load)
+    monkeypatch.setattr(pytorch, "load_sentence_encoder", load)
     for other in "abcdef":
         use(f"place {other}", "in use")
         use("elsewhere", other)

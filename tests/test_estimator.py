@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from uncreg import Prediction, TextRegressor, UncregError, UncregWarning, evaluate, load, load_dataset
-from uncreg.encoders import frozen
+from uncreg.encoders import pytorch
 
 TRAIN, TEST = reviews(300), reviews(400, seed=1)
 
@@ -113,9 +113,9 @@ def test_a_row_is_scored_alike_alone_in_a_batch_and_in_another_order(
 
 def test_each_distinct_text_is_encoded_once(monkeypatch, tmp_path):
     monkeypatch.setenv("UNCREG_CACHE", str(tmp_path))
-    seen, run_network = [], frozen.run_network
+    seen, run_network = [], pytorch.run_network
     monkeypatch.setattr(
-        frozen,
+        pytorch,
         "run_network",
         lambda network, texts, tokens: seen.extend(texts) or run_network(network, texts, tokens),
     )

@@ -27,7 +27,7 @@ class Absent:
             raise ModuleNotFoundError(name, name=name)
 
 sys.meta_path.insert(0, Absent())
-import uncreg, uncreg.serving.server
+import uncreg, uncreg.serving.app
 from uncreg.cli.main import app
 
 codes = [app(command, standalone_mode=False) or 0 for command in json.loads(sys.argv[1])]
@@ -105,8 +105,8 @@ def test_a_tuned_classifier_predicts_as_before(folder, monkeypatch):
     run("export", "model", "--out", "light")
     light, new = load("light"), unseen(20)
     assert_same_predictions(original, light, new)
-    inputs = original.inputs_.read(new)
-    members = [model.system_.members[0].outputs(inputs, None).means for model in (original, light)]
+    inputs = original.fitted_.inputs.read(new)
+    members = [model.fitted_.system.members[0].outputs(inputs, None).means for model in (original, light)]
     assert np.allclose(*members, atol=1e-4)
 
 

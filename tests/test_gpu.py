@@ -9,9 +9,9 @@ from conftest import reviews
 from test_devices import PAIR, fitted
 
 from uncreg import evaluate, load
-from uncreg.encoders.devices import pick_device
+from uncreg.encoders.pytorch import pick_device
+from uncreg.methods.network import seeded
 from uncreg.methods.registry import METHODS
-from uncreg.training.dropout import seeded
 
 DEVICE = os.environ.get("UNCREG_TEST_DEVICE")
 pytestmark = [

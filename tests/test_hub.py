@@ -15,10 +15,9 @@ from sentence_transformers.sentence_transformer.modules import Pooling
 from test_encoders import TEXTS, edit, saved
 
 from uncreg import TextRegressor, UncregError, load
-from uncreg.encoders import frozen
+from uncreg.encoders import pytorch
 from uncreg.encoders.choice import as_used
-from uncreg.encoders.hub import find_encoder
-from uncreg.encoders.modules import modules_of
+from uncreg.encoders.hub import find_encoder, modules_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::uncreg.UncregWarning")
 NAME, COMMIT = "someone/cls", "c0ffee" + 34 * "0"
@@ -51,7 +50,7 @@ class Hub(BaseHTTPRequestHandler):
 def restart():
     """Forget what a new process would not know."""
     modules_of.cache_clear()
-    frozen._network.cache_clear()
+    pytorch._network.cache_clear()
 
 
 @pytest.fixture
@@ -81,7 +80,7 @@ def hub(tmp_path, monkeypatch):
 
 
 def vectors(name):
-    return [item.final for item in frozen.encode(as_used(find_encoder(name)), 3 * TEXTS, "cpu")]
+    return [item.final for item in pytorch.encode(as_used(find_encoder(name)), 3 * TEXTS, "cpu")]
 
 
 @pytest.mark.parametrize(

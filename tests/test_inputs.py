@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 
 from uncreg import TextClassifier, TextRegressor, UncregError, UncregWarning, evaluate, load
 from uncreg.encoders.choice import MAX_TOKENS
-from uncreg.methods import sources
+from uncreg.methods import quick
 from uncreg.workflows.learning import rows_to_label
 
 pytestmark = pytest.mark.filterwarnings("ignore::uncreg.UncregWarning")
@@ -34,8 +34,8 @@ def test_the_score_follows_a_signal_past_the_first_window():
     prediction = model.predict_dist(texts[200:])
     assert r(prediction.mean, stars[200:]) > 0.9 and not any(prediction.notes)
     # The encoder itself sees the end, and not only the n-grams.
-    ends = model.inputs_.read([f"{'bed ' * 100} {mood}" for mood in ("awful", "superb")])
-    features = model.system_.featurizer(ends, None)
+    ends = model.fitted_.inputs.read([f"{'bed ' * 100} {mood}" for mood in ("awful", "superb")])
+    features = model.fitted_.system.featurizer(ends, None)
     assert np.ptp(features.matrix[:, slice(*features.layout["final"])], axis=0).max() > 1e-4
 
 
@@ -195,7 +195,7 @@ def test_a_pool_of_few_distinct_numbers_gives_a_whole_batch_from_all_over():
 
 
 def test_a_long_fit_says_so_first_and_names_the_fast_choice(monkeypatch, capsys):
-    monkeypatch.setattr(sources, "_seconds_per_character", lambda *_: 1 / 725)  # a second for each row
+    monkeypatch.setattr(quick, "_seconds_per_character", lambda *_: 1 / 725)  # a second for each row
     TextRegressor(encoder=TINY).fit(TRAIN.review + " " + "z" * 700, TRAIN.stars)
     said = capsys.readouterr().err
     assert "about 5 min" in said and "--encoder none" in said

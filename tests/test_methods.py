@@ -4,8 +4,9 @@ import shutil
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
-from conftest import TINY, read, reviews, run
+from conftest import TINY, read, reviews, run, settings_for
 
 from uncreg import TextClassifier, TextRegressor, UncregError, UncregWarning, evaluate, load
 from uncreg.encoders.hub import MINILM, find_encoder
@@ -16,19 +17,23 @@ from uncreg.methods.registry import METHODS
 pytestmark = pytest.mark.filterwarnings("ignore::uncreg.UncregWarning")
 TRAIN, TEST = reviews(240), reviews(300, seed=1)
 PAIR = ["review", "reply"]
-SETTINGS = {"epochs": 6, "rate": 5e-3, "passes": 5, "steps": 600}
+SETTINGS = {"epochs": 6, "learning_rate": 5e-3, "passes": 5, "steps": 600}
 POINT = "cosine", "linear", "mlp", "conv"
 
 
 def regressor(method, init=None, **settings):
-    return TextRegressor(method, TINY, settings=None if method == "quick" else SETTINGS | settings, init=init)
+    return TextRegressor(method, TINY, settings=settings_for(method, **SETTINGS) | settings, init=init)
 
 
 @pytest.mark.parametrize("method", [name for name, method in METHODS.items() if "regression" in method.tasks])
 def test_fits_predicts_saves_loads_and_recalibrates(method, tmp_path):
     model = regressor(method).fit(TRAIN[PAIR], TRAIN.stars)
     prediction = model.predict_dist(TEST[PAIR])
-    assert method == "cosine" or evaluate(prediction, TEST.stars, intervals=False)["r"] > 0.4
+    if method == "cosine":  # it can learn only how alike two texts are
+        alike = [len(set(a.split()) & set(b.split())) for a, b in pd.concat([TRAIN, TEST])[PAIR].to_numpy()]
+        assert regressor(method).fit(TRAIN[PAIR], alike[:240]).score(TEST[PAIR], alike[240:]) > 0.1
+    else:
+        assert evaluate(prediction, TEST.stars, intervals=False)["r"] > 0.4
     assert (prediction.std is None) == (method in POINT) and (method in POINT or (prediction.std > 0).all())
     model.save(tmp_path)
     for again in model, load(tmp_path):
@@ -46,7 +51,7 @@ def test_fits_predicts_saves_loads_and_recalibrates(method, tmp_path):
     "method", [name for name, method in METHODS.items() if "classification" in method.tasks]
 )
 def test_classifiers_keep_the_same_contract(method, tmp_path):
-    model = TextClassifier(method, TINY, settings=None if method == "quick" else SETTINGS).fit(
+    model = TextClassifier(method, TINY, settings=settings_for(method, **SETTINGS)).fit(
         TRAIN[PAIR], TRAIN.stars > 3.5
     )
     assert model.predict(TEST[PAIR]).dtype == bool and model.score(TEST[PAIR], TEST.stars > 3.5) > 0.75
@@ -78,8 +83,10 @@ def test_training_and_sampling_work_in_bfloat16(method, monkeypatch):
 def test_mc_dropout_reuses_the_point_model_and_leaves_dropout_off():
     point, sampled = (regressor(method).fit(TRAIN.review, TRAIN.stars) for method in ("mlp", "mlp-mc"))
     sampled.predict(TEST.review)
-    rows = point.inputs_.read(TEST.review)
-    assert np.array_equal(*(model.system_.trained.network(None).infer(rows)[0] for model in (point, sampled)))
+    rows = point.fitted_.inputs.read(TEST.review)
+    assert np.array_equal(
+        *(model.fitted_.system.trained.network(None).infer(rows)[0] for model in (point, sampled))
+    )
 
 
 @pytest.mark.parametrize("method", ["bayesian-linear", "sparse-gp"])
@@ -118,7 +125,7 @@ def test_a_grid_is_chosen_on_dev_and_refit_uses_all_rows(monkeypatch):
     monkeypatch.setattr(
         fine_tuning, "train", lambda *arguments: sizes.append(len(arguments[2])) or train(*arguments)
     )
-    model = regressor("mlp", rate="1e-9, 5e-3", refit=True).fit(TRAIN.review, TRAIN.stars)
+    model = regressor("mlp", learning_rate="1e-9, 5e-3", refit=True).fit(TRAIN.review, TRAIN.stars)
     assert model.about_["rate"] == 5e-3 and sizes == [192, 192, 240]
 
 
@@ -135,7 +142,7 @@ def test_a_pipeline_can_fine_tune_its_encoder_first():
 
 def test_tuned_falls_back_on_quick_when_fine_tuning_collapses():
     with pytest.warns(UncregWarning, match="uses the quick method"):
-        model = regressor("tuned", rate=30.0, epochs=1).fit(TRAIN.review, TRAIN.stars)
+        model = regressor("tuned", learning_rate=30.0, epochs=1).fit(TRAIN.review, TRAIN.stars)
     assert np.array_equal(
         model.predict(TEST.review), regressor("quick").fit(TRAIN.review, TRAIN.stars).predict(TEST.review)
     )
@@ -144,13 +151,15 @@ def test_tuned_falls_back_on_quick_when_fine_tuning_collapses():
 def test_tuned_reserves_rows_for_a_guarantee_when_it_has_enough():
     dev = reviews(1000, seed=2)
     model = regressor("tuned", refit=True).fit(TRAIN.review, TRAIN.stars, dev=(dev.review, dev.stars))
-    assert model.about_["promise"] == "guaranteed" and 300 < len(model.calibration_.conformal.stds) < 360
+    assert (
+        model.about_["promise"] == "guaranteed" and 300 < len(model.fitted_.calibration.conformal.stds) < 360
+    )
     assert regressor("tuned").fit(TRAIN.review, TRAIN.stars).about_["promise"] == "approximate"
 
 
 def test_a_collapsed_fine_tune_warns():
     with pytest.warns(UncregWarning, match="no better than the mean"):
-        regressor("mlp", rate=1e-9, epochs=1).fit(TRAIN.review, TRAIN.stars)
+        regressor("mlp", learning_rate=1e-9, epochs=1).fit(TRAIN.review, TRAIN.stars)
 
 
 def test_init_starts_from_a_saved_model(folder):
@@ -166,7 +175,7 @@ def test_init_starts_from_a_saved_model(folder):
         "--init",
         "general",
         "--set",
-        "rate=1e-9",
+        "learning_rate=1e-9",
         "--set",
         "epochs=1",
         "--out",
@@ -183,8 +192,8 @@ def test_init_starts_from_a_saved_model(folder):
 
 def test_a_cut_encoder_stays_cut_when_saved_and_started_from(folder):
     (model := regressor("mlp", layers=1).fit(TRAIN.review, TRAIN.stars)).save("cut")
-    assert not [name for name in model.system_.trained.weights if ".layer.1." in name]
-    moved = regressor("mlp", init="cut", epochs=1, rate=1e-9).fit(TRAIN.review, TRAIN.stars)
+    assert not [name for name in model.fitted_.system.trained.weights if ".layer.1." in name]
+    moved = regressor("mlp", init="cut", epochs=1, learning_rate=1e-9).fit(TRAIN.review, TRAIN.stars)
     for other in load("cut"), moved:
         assert np.allclose(other.predict(TEST.review), model.predict(TEST.review), atol=1e-3)
     with pytest.raises(UncregError, match=r"layers is 3, but .* has only 2"):

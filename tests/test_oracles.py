@@ -21,8 +21,8 @@ from uncreg.heads.bases import Basis, Scaling, candidate_bases
 from uncreg.heads.closed_form import PRIOR_PRECISIONS, fit_head
 from uncreg.heads.neural import divergence, make_bayesian
 from uncreg.heads.variational import SparseHead, sparse_process
-from uncreg.metrics.agreement import agreement
 from uncreg.metrics.classification import class_measurer, ece
+from uncreg.metrics.regression import agreement
 from uncreg.tasks.losses import cross_entropy, gaussian_loss
 
 RANDOM = np.random.default_rng(0)

@@ -1,50 +1,21 @@
-"""Programs written against a release keep working, and what was stored with it opens."""
+"""What was stored with a release opens."""
 
 import hashlib
 import json
-import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 from conftest import FIXTURES, TINY, predicted_columns, read, reviews
 
-from uncreg import TextRegressor, UncregWarning, load
-from uncreg._aliases import MOVED_MODULES
+from uncreg import load
 
 
-@pytest.mark.parametrize("name", MOVED_MODULES)
-def test_a_moved_module_imports(name):
-    names = {}
-    exec(f"from uncreg.{name} import *", names)
-    assert any(getattr(item, "__module__", "").startswith("uncreg") for item in names.values())
-
-
-def test_released_arguments_and_settings_still_mean_what_they_did():
-    from uncreg.calibration.tolerance import safe_threshold
-
-    rows = reviews(60)
-    assert safe_threshold(doubts=np.arange(500.0), missed=np.zeros(500, dtype=bool)) == 499
-    with pytest.warns(UncregWarning) as caught:
-        settings = {"rate": 1e-3, "window": 16, "epochs": 1, "steps": 5}
-        model = TextRegressor("mlp", TINY, settings=settings).fit(rows.review, rows.stars)
-    assert any("no use for the setting steps" in str(each.message) for each in caught)
-    assert model.about_["rate"] == 1e-3 and model.system_.trained.architecture.max_length == 16
-    inputs = model.inputs_.read(rows.review)
-    assert (model.finish(model.outputs(inputs)).mean == model.predict_rows(inputs).mean).all()
-
-
-def test_a_method_registered_as_the_first_guide_showed_still_fits(monkeypatch):
-    from uncreg.models.methods import METHODS, Method
-
-    options = {"head": "mean", "inference": "mc"}
-    monkeypatch.setitem(METHODS, "mean-mc", Method("end_to_end.fit_end_to_end", "mean pooling", options))
-    rows = reviews(60)
-    with warnings.catch_warnings(action="ignore"):
-        model = TextRegressor("mean-mc", TINY, settings={"epochs": 1, "passes": 3}).fit(
-            rows.review, rows.stars
-        )
-        assert (model.predict_dist(rows.review).doubt > 0).all()
+@pytest.mark.filterwarnings("ignore::uncreg.UncregWarning")
+def test_an_old_model_can_be_fitted_again_with_the_settings_that_it_had():
+    model, rows = load(FIXTURES / "format-1/mlp-variance", encoder=TINY), reviews(60)
+    assert model.settings == {"epochs": 6, "learning_rate": 5e-3}
+    assert model.set_params(encoder=TINY).fit(rows.review, rows.stars).about_["rate"] == 5e-3
 
 
 @pytest.mark.filterwarnings("ignore::uncreg.UncregWarning")

@@ -18,24 +18,28 @@ from uncreg.data.rows import Rows
 from uncreg.data.scales import LabelScale
 from uncreg.data.splits import folds, split
 from uncreg.encoders.hub import find_encoder
-from uncreg.heads import evidence
+from uncreg.heads import posterior
 from uncreg.heads.bases import candidate_bases
 from uncreg.heads.closed_form import fit_head
-from uncreg.heads.out_of_fold import out_of_fold
-from uncreg.heads.posterior import Posterior, Spectrum
+from uncreg.heads.posterior import Posterior, Spectrum, out_of_fold
 from uncreg.heads.variational import bayesian_steps, best_step, validation_loss
 from uncreg.methods.end_to_end import EndToEnd
-from uncreg.methods.network import Architecture, Network, Trained
+from uncreg.methods.network import Architecture, Network, Trained, seeded
+from uncreg.methods.training import Plan, train, trainable
 from uncreg.metrics import regression
 from uncreg.metrics.classification import ece
 from uncreg.predictions.classes import SET_KINDS, nonconformity_scores
-from uncreg.predictions.distributions import Categorical, Censored, Conformal, Gaussian
+from uncreg.predictions.distributions import (
+    Categorical,
+    Censored,
+    Conformal,
+    Gaussian,
+    Logistic,
+    Warp,
+    Warped,
+)
 from uncreg.predictions.outputs import Outputs
-from uncreg.predictions.warped import Logistic, Warp, Warped
-from uncreg.selection.batch import choose_batch
-from uncreg.selection.confident import tau_from_extremes, tau_from_peak
-from uncreg.training.dropout import seeded
-from uncreg.training.loop import Plan, train, trainable
+from uncreg.selection.batch import choose_batch, tau_from_extremes, tau_from_peak
 
 CPU = torch.device("cpu")
 
@@ -272,7 +276,7 @@ def test_the_gradient_of_the_evidence_agrees_with_finite_differences(random):
     sources, y = random.normal(size=(3, 30, 40)) / np.sqrt(40), random.normal(size=(30, 2))
     kernels = sources @ sources.transpose(0, 2, 1)
     loss, gradient = (
-        lambda at, part=part: evidence._loss_and_gradient(at, kernels, y)[part] for part in (0, 1)
+        lambda at, part=part: posterior._loss_and_gradient(at, kernels, y)[part] for part in (0, 1)
     )
     assert check_grad(loss, gradient, np.array([0.5, -1, 1])) < 1e-4
 
@@ -324,7 +328,7 @@ def test_an_interrupted_training_resumes_to_the_same_errors_and_a_finished_one_i
     x, monkeypatch, seconds, interruptions, steps_left
 ):
     unbroken, _ = trained_with_dropout(x, secrets.token_hex())
-    monkeypatch.setattr("uncreg.training.loop.CHECKPOINT_SECONDS", seconds)
+    monkeypatch.setattr("uncreg.methods.training.CHECKPOINT_SECONDS", seconds)
     key = secrets.token_hex()
     for step in interruptions:
         with pytest.raises(KeyboardInterrupt):

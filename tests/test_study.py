@@ -350,8 +350,8 @@ def test_reused_dev_outputs_stay_in_order_around_a_row_that_fitting_left_out():
     with pytest.warns(UserWarning) as caught:
         model.fit(train.review, train.stars, dev=(dev.review, dev.stars))
     assert any("Left out 1 dev row" in str(each.message) for each in caught)
-    rows = model.inputs_.read(dev.review)
-    assert np.allclose(dev_outputs(model, rows).means, model.outputs(rows).means, atol=1e-5)
+    rows = model.fitted_.inputs.read(dev.review)
+    assert np.allclose(dev_outputs(model, rows).means, model.predictor_.outputs(rows).means, atol=1e-5)
 
 
 def test_the_paper_profile_prints_its_plan_and_runs_nothing():

@@ -41,7 +41,7 @@ def test_pseudo_labels_do_not_narrow_the_intervals(saved, folder, rule):
     assert 0 < len(pseudo) < 1000 and np.allclose(pseudo.stars, teacher.predict(pseudo.review))
     run("fit", saved.parent / "train.csv", "pseudo.csv", *FIT, "--range", 1, 5, "--out", "student")
     student = load("student")
-    assert len(student.calibration_.conformal.stds) == len(teacher.calibration_.conformal.stds)
+    assert len(student.fitted_.calibration.conformal.stds) == len(teacher.fitted_.calibration.conformal.stds)
     assert student.about_["held_out"]["width"] == pytest.approx(teacher.about_["held_out"]["width"], rel=0.05)
 
 

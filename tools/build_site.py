@@ -113,7 +113,6 @@ def sidebars() -> dict[str, list[Any]]:
         "Course": contents("course"),
         "API": [
             "api/package.ipynb",
-            "api/aliases.ipynb",
             *({"section": name, "contents": pages(f"api/{name}")} for name in contracts[0]["layers"][::-1]),
         ],
     }

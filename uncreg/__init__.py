@@ -10,17 +10,15 @@ __all__ = ['ClassPrediction', 'MultiTargetRegressor', 'Prediction', 'TextClassif
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ._aliases import keep_moved_modules
-
 if TYPE_CHECKING:
     from uncreg.core.errors import UncregError as UncregError
     from uncreg.core.errors import UncregWarning as UncregWarning
     from uncreg.datasets.registry import load_dataset as load_dataset
     from uncreg.estimation.estimate import estimate as estimate
-    from uncreg.models.classifier import TextClassifier as TextClassifier
-    from uncreg.models.estimator import load as load
-    from uncreg.models.multi_target import MultiTargetRegressor as MultiTargetRegressor
-    from uncreg.models.regressor import TextRegressor as TextRegressor
+    from uncreg.models.estimators import MultiTargetRegressor as MultiTargetRegressor
+    from uncreg.models.estimators import TextClassifier as TextClassifier
+    from uncreg.models.estimators import TextRegressor as TextRegressor
+    from uncreg.models.estimators import load as load
     from uncreg.predictions.classes import ClassPrediction as ClassPrediction
     from uncreg.predictions.scores import Prediction as Prediction
     from uncreg.tasks.evaluation import evaluate as evaluate
@@ -47,21 +45,18 @@ _all_ = [
 _HOMES = {
     "Prediction": "predictions.scores",
     "ClassPrediction": "predictions.classes",
-    "TextClassifier": "models.classifier",
-    "MultiTargetRegressor": "models.multi_target",
-    "TextRegressor": "models.regressor",
+    "TextClassifier": "models.estimators",
+    "MultiTargetRegressor": "models.estimators",
+    "TextRegressor": "models.estimators",
     "UncregError": "core.errors",
     "UncregWarning": "core.errors",
     "estimate": "estimation.estimate",
     "evaluate": "tasks.evaluation",
     "active_learning": "workflows.learning",
     "self_train": "workflows.learning",
-    "load": "models.estimator",
+    "load": "models.estimators",
     "load_dataset": "datasets.registry",
 }
-
-
-keep_moved_modules()
 
 
 def __getattr__(name: str) -> Any:

@@ -25,11 +25,18 @@ from ..core.storage import stored
 from ..data.kinds import members
 from ..data.scales import LabelScale
 from ..data.splits import folds, split
-from ..predictions.distributions import Censored, Conformal, Distribution, Fallback
+from uncreg.predictions.distributions import (
+    Censored,
+    Conformal,
+    Distribution,
+    Fallback,
+    Logistic,
+    Warped,
+    marginal,
+)
 from ..predictions.outputs import Outputs
 from ..predictions.ranks import rows_by_stratum
 from ..predictions.scores import Prediction
-from ..predictions.warped import Logistic, Warped, marginal
 
 # %% ../../nbs/api/calibration/conformal.ipynb #e25ff5a8
 def _latent_scores(latents: Array) -> Array:

@@ -14,8 +14,7 @@ import numpy as np
 import scipy
 from scipy.special import log_softmax, softmax
 
-from .dependence import design_effect
-from .evidence import Evidence
+from .evidence import Evidence, design_effect
 from .probabilities import ProbabilityMap
 from ..core.arrays import Array
 from ..core.errors import first_few, warn

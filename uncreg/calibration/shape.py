@@ -15,10 +15,9 @@ from scipy.special import expit, ndtr
 from .spread import spline_basis
 from ..core.arrays import Array
 from ..core.storage import stored
+from ..data.scales import find_atoms
 from ..data.splits import folds
-from ..data.steps import find_atoms
-from ..predictions.distributions import Conformal, Distribution, standardize
-from ..predictions.warped import FAR, Logistic, Warp, Warped
+from ..predictions.distributions import FAR, Conformal, Distribution, Logistic, Warp, Warped, standardize
 
 # %% ../../nbs/api/calibration/shape.ipynb #afb0e4ae
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import scipy
 
-from .dependence import design_effect
+from .evidence import design_effect
 from ..core.arrays import Array
 from ..core.storage import stored
 from ..data.kinds import Candidates, Kind, members, sharpened

@@ -11,12 +11,10 @@ import math
 import numpy as np
 from scipy.special import betainc
 
-from .._aliases import with_released_arguments
 from ..core.arrays import Array
 from ..core.errors import check_share
 
 # %% ../../nbs/api/calibration/tolerance.ipynb #c226cbe9
-@with_released_arguments
 def safe_threshold(
     uncertainties: Array,
     missed: Array,

@@ -11,7 +11,7 @@ from itertools import product
 
 import numpy as np
 
-from .dependence import design_effect
+from .evidence import design_effect
 from ..core.arrays import Array
 from ..core.errors import UncregError
 from ..core.storage import stored

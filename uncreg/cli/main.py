@@ -16,13 +16,23 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from .estimate import estimate
-from .evaluate import evaluate, metrics
-from .fit import fit, recalibrate
-from .predict import predict
-from .production import explain, export, serve
-from .select import audit, select
-from .study import benchmark, demo, list_names, study
+from uncreg.cli.commands import (
+    audit,
+    benchmark,
+    demo,
+    estimate,
+    evaluate,
+    explain,
+    export,
+    fit,
+    list_names,
+    metrics,
+    predict,
+    recalibrate,
+    select,
+    serve,
+    study,
+)
 
 # %% ../../nbs/api/cli/main.ipynb #883a75ad
 app = typer.Typer(

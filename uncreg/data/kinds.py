@@ -20,7 +20,7 @@ from scipy.special import ndtri
 
 from ..core.arrays import Array
 from ..core.storage import stored
-from .near_copies import UNSPACED
+from .copies import UNSPACED
 from .rows import Rows
 
 # %% ../../nbs/api/data/kinds.ipynb #69f96fd4

@@ -13,7 +13,7 @@ from functools import partial
 import pandas as pd
 
 from ..core.errors import UncregError, suggestion
-from . import class_readers, readers, system_readers
+from . import readers
 
 # %% ../../nbs/api/datasets/registry.ipynb #17010931
 @dataclass(frozen=True)
@@ -131,68 +131,68 @@ DATASETS = {
         for name, credit in (("medsts", "Wang et al. 2018"), ("n2c2-sts", "Wang et al. 2020"))
     },
     "hanna": Dataset(
-        system_readers.read_hanna,
+        readers.read_hanna,
         "coherence of 11 systems' stories, by people and five LLM judges; no texts",
         (1, 5),
         "Chhun, Suchanek and Clavel 2024",
         "MIT",
     ),
     "pandalm": Dataset(
-        system_readers.read_pandalm,
+        readers.read_pandalm,
         "pairwise verdicts on five systems, by people and GPT-3.5; no texts",
         (0, 1),
         "Wang et al. 2024",
         "Apache 2.0",
     ),
     "nq301": Dataset(
-        system_readers.read_nq301,
+        readers.read_nq301,
         "acceptable answers to questions, by people and GPT-4; no texts",
         (0, 1),
         "Kamalloo, Dziri, Clarke and Rafiei 2023",
         "MIT",
     ),
     "mqm": Dataset(
-        system_readers.read_mqm,
+        readers.read_mqm,
         "errors in 14 systems' translations; no texts",
         (-25, 0),
         "Freitag et al. 2021",
         "Apache 2.0",
         english=False,
     ),
-    "snli": Dataset(class_readers.read_snli, "inference on captions; 20,000 training pairs", None, *_SNLI),
+    "snli": Dataset(readers.read_snli, "inference on captions; 20,000 training pairs", None, *_SNLI),
     "mnli": Dataset(
-        class_readers.read_mnli,
+        readers.read_mnli,
         "inference in five genres",
         None,
         "Williams, Nangia and Bowman 2018",
         "OANC's, and others by genre",
     ),
     "chaosnli": Dataset(
-        class_readers.read_chaosnli,
+        readers.read_chaosnli,
         "inference, with 100 votes on each pair",
         None,
         "Nie, Zhou and Bansal 2020",
         "CC BY-NC 4.0",
     ),
-    "qqp": Dataset(class_readers.read_qqp, "duplicate questions; 20,000 pairs", None, *_QQP),
+    "qqp": Dataset(readers.read_qqp, "duplicate questions; 20,000 pairs", None, *_QQP),
     "stsb-paraphrase": Dataset(
-        class_readers.read_stsb_paraphrase,
+        readers.read_stsb_paraphrase,
         "stsb as classes: 4 or more, against 3 or less",
         None,
         "Cer et al. 2017",
         "as for stsb",
     ),
     "twitterppdb": Dataset(
-        class_readers.read_twitterppdb,
+        readers.read_twitterppdb,
         "paraphrases among tweets; you supply the file",
         None,
         "Lan, Qiu, He and Xu 2017",
         "on request",
-        needs=class_readers.TWITTER_FILE,
+        needs=readers.TWITTER_FILE,
     ),
-    "swag": Dataset(class_readers.read_swag, "what happens next, of four; about 1,100 items", None, *_SWAG),
+    "swag": Dataset(readers.read_swag, "what happens next, of four; about 1,100 items", None, *_SWAG),
     "hellaswag": Dataset(
-        class_readers.read_hellaswag,
+        readers.read_hellaswag,
         "what happens next, with harder choices",
         None,
         "Zellers et al. 2019",
@@ -200,7 +200,7 @@ DATASETS = {
     ),
     **{
         f"{name}-full": Dataset(
-            partial(class_readers.read_whole, name),
+            partial(readers.read_whole, name),
             f"all of {name}, from huggingface.co or a folder",
             None,
             *terms,

@@ -18,9 +18,7 @@ from ..core.arrays import Array
 from ..core.errors import UncregError
 from ..core.storage import Attachment, stored
 from .hub import EncoderId
-from .layers import Layer
-from .runtime import States
-from .sentences import Encoded, SentenceEncoder
+from .sentences import Encoded, Layer, SentenceEncoder, States
 from .tokens import Template, Tokenizer, split_with
 
 # %% ../../nbs/api/encoders/exported.ipynb #2510bb25

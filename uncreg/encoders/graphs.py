@@ -20,12 +20,10 @@ from torch import Tensor, nn
 from ..core.errors import UncregError
 from ..core.files import sha256_of
 from ..core.storage import Attachment
-from .batches import Sequences
-from .devices import PROCESS_LOCK
 from .exported import ExportedEncoder, ExportedTokenizer, Graph
-from .hub import EncoderId, quietly
-from .modules import modules_of
+from .hub import EncoderId, modules_of, quietly
 from uncreg.encoders.pytorch import (
+    PROCESS_LOCK,
     TorchRuntime,
     as_tensors,
     as_tokenizer,
@@ -34,6 +32,7 @@ from uncreg.encoders.pytorch import (
     load_sentence_encoder,
 )
 from .sentences import SentenceEncoder
+from .tokens import Sequences
 
 # %% ../../nbs/api/encoders/graphs.ipynb #a25a66cc
 CPU = torch.device("cpu")

@@ -20,7 +20,7 @@ from scipy import sparse
 
 from ..core.arrays import Array, blocks
 from ..core.storage import stored
-from .pooling import unit_length
+from .sentences import unit_length
 
 # %% ../../nbs/api/encoders/ngrams.ipynb #7c968411
 Sparse: TypeAlias = Any

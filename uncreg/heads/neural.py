@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['HEADS', 'head', 'MlpHead', 'ConvHead', 'LinearConvHead', 'MeanHead', 'FirstTokenHead', 'PairHead', 'CosineHead',
-           'ChoiceHead', 'make_bayesian', 'divergence', 'sampling_weights']
+           'ChoiceHead', 'make_bayesian', 'divergence', 'sampling_weights', 'AttentionHead', 'EsimHead']
 
 # %% ../../nbs/api/heads/neural.ipynb #467ae10f
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import TypeVar, cast
 
 import torch
@@ -16,11 +17,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import parametrize
 
-from ..encoders.pooling import mean_pool
-from .alignment import AttentionHead, EsimHead
+from ..encoders.sentences import mean_pool
 
-# %% ../../nbs/api/heads/neural.ipynb #6092e133
-HEADS: dict[str, type[nn.Module]] = {"attention": AttentionHead, "esim": EsimHead}
+# %% ../../nbs/api/heads/neural.ipynb #6cb287b2
+HEADS: dict[str, type[nn.Module]] = {}
 _Head = TypeVar("_Head", bound=type[nn.Module])
 
 
@@ -185,3 +185,74 @@ def sampling_weights(head: nn.Module) -> Iterator[None]:
     finally:
         for item in gaussians:
             item.sampling = False
+
+# %% ../../nbs/api/heads/neural.ipynb #365040af
+def _aligned(keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    other_keys, other_values, other_mask = (part.roll(len(part) // 2, 0) for part in (keys, values, mask))
+    scores = (keys @ other_keys.transpose(1, 2)).masked_fill(other_mask[:, None] == 0, -1e9)
+    return scores.softmax(2) @ other_values
+
+
+def _layers(*sizes: int) -> nn.Sequential:
+    return nn.Sequential(
+        *(layer for pair in pairwise(sizes) for layer in (nn.Dropout(0.1), nn.Linear(*pair), nn.ReLU()))
+    )
+
+# %% ../../nbs/api/heads/neural.ipynb #d097e966
+@head("attention")
+class AttentionHead(nn.Module):
+    """Decomposable Attention, from (2 × rows, tokens, `width`) word vectors to (rows, `outputs`)."""
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__()
+        size = min(width, 200)
+        self.project, self.attend = nn.Linear(width, size, bias=False), _layers(size, size, size)
+        self.compare, self.aggregate = _layers(2 * size, size, size), _layers(2 * size, size, size)
+        self.out = nn.Linear(size, outputs)
+
+    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
+        words = self.project(states)
+        compared = self.compare(torch.cat([words, _aligned(self.attend(words), words, mask)], 2))
+        return cast(
+            Tensor, self.out(self.aggregate(torch.cat((compared * mask[:, :, None]).sum(1).chunk(2), 1)))
+        )
+
+# %% ../../nbs/api/heads/neural.ipynb #b3c2399c
+class _BothWays(nn.Module):
+    def __init__(self, width: int, size: int) -> None:
+        super().__init__()
+        self.ahead, self.back = (nn.LSTM(width, size, batch_first=True) for _ in range(2))
+
+    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
+        rows, places = (torch.arange(count, device=mask.device) for count in mask.shape)
+        reverse = rows[:, None], torch.where(mask > 0, mask.sum(1, keepdim=True) - 1 - places, places)
+        with torch.autocast(states.device.type, enabled=False):
+            return torch.cat(
+                [self.ahead(states.float())[0], self.back(states.float()[reverse])[0][reverse]], 2
+            )
+
+# %% ../../nbs/api/heads/neural.ipynb #176c6d17
+@head("esim")
+class EsimHead(nn.Module):
+    """ESIM, from (2 × rows, tokens, `width`) word vectors to (rows, `outputs`)."""
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__()
+        size = min(width, 300)
+        self.read, self.project, self.compose = (
+            _BothWays(width, size),
+            _layers(8 * size, size),
+            _BothWays(size, size),
+        )
+        self.out = nn.Sequential(
+            nn.Dropout(0.1), nn.Linear(8 * size, size), nn.Tanh(), nn.Linear(size, outputs)
+        )
+
+    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
+        own = self.read(states, mask)
+        found = _aligned(own, own, mask)
+        composed = self.compose(self.project(torch.cat([own, found, own - found, own * found], 2)), mask)
+        pooled = torch.cat(
+            [mean_pool(composed, mask), composed.masked_fill(mask[:, :, None] == 0, -1).amax(1)], 1
+        )
+        return cast(Tensor, self.out(torch.cat(pooled.chunk(2), 1)))

@@ -19,17 +19,14 @@ from torch import Tensor
 from ..core.arrays import Array
 from ..core.errors import UncregError
 from ..data.examples import Examples
-from ..encoders.batches import Sequences
-from ..encoders.devices import pick_device, placed, precision_of
 from ..encoders.hub import EncoderId
-from ..encoders.pytorch import load_config
+from ..encoders.pytorch import load_config, pick_device, placed, precision_of
+from ..encoders.tokens import Sequences
 from ..heads.neural import divergence
 from .contract import Job
-from .network import Architecture, Network, Trained
+from .network import Architecture, Network, Trained, seeded
+from .training import Plan, fingerprint, train, trainable
 from ..tasks.losses import gaussian_loss
-from ..training.checkpoints import fingerprint
-from ..training.dropout import seeded
-from ..training.loop import Plan, train, trainable
 
 # %% ../../nbs/api/methods/fine_tuning.ipynb #488d98b3
 def _start(job: Job, architecture: Architecture) -> Trained | None:

@@ -30,12 +30,11 @@ from uncreg.heads.variational import (
     validation_loss,
 )
 from .contract import Fitted, Job
-from .ensemble import fit_ensemble
+from .end_to_end import fit_ensemble
 from .fine_tuning import fine_tune
-from .network import Architecture, Trained
+from .network import Architecture, Trained, seeded
 from .settings import FineTuning, Training
 from ..predictions.outputs import Outputs
-from ..training.dropout import seeded
 
 # %% ../../nbs/api/methods/pipeline.ipynb #9da2907e
 @stored("pipeline")

@@ -11,8 +11,7 @@ from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, Self
 
-from .._aliases import RELEASED_SETTINGS, RENAMED_SETTINGS
-from ..core.errors import UncregError, suggestion, warn
+from ..core.errors import UncregError, suggestion
 
 # %% ../../nbs/api/methods/settings.ipynb #01a1862a
 def setting(
@@ -60,7 +59,7 @@ def _parse(item: Field[Any], value: Any) -> Any:
         raise ValueError("it takes one value")
     return numbers[0]
 
-# %% ../../nbs/api/methods/settings.ipynb #c6e8389d
+# %% ../../nbs/api/methods/settings.ipynb #ce9c7948
 @dataclass(frozen=True)
 class MethodSettings:
     """The base of every method's settings. A method that has none uses it as it is."""
@@ -69,8 +68,7 @@ class MethodSettings:
     def of(cls, given: Mapping[str, Any] | None) -> Self:
         """From values or their text, such as `{"learning_rate": "2e-5, 5e-5"}`."""
         known, values = {item.name: item for item in fields(cls)}, {}
-        for given_name, value in (given or {}).items():
-            name = RENAMED_SETTINGS.get(given_name, given_name)
+        for name, value in (given or {}).items():
             if not known:
                 raise UncregError(
                     "This method takes no settings. They are for --method tuned and the published methods."
@@ -79,9 +77,7 @@ class MethodSettings:
                 try:
                     values[name] = _parse(known[name], value)
                 except ValueError as error:
-                    raise UncregError(f"The setting {given_name} cannot be {value!r}: {error}.") from None
-            elif name in RELEASED_SETTINGS - known.keys():
-                warn(f"This method has no use for the setting {given_name}, and ignores it.")
+                    raise UncregError(f"The setting {name} cannot be {value!r}: {error}.") from None
             elif name not in known:
                 raise UncregError(f"There is no setting {name!r}. {suggestion(name, list(known))}")
         return cls(**values)

@@ -14,10 +14,9 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.storage import stored
 from ..data.rows import Rows
-from ..encoders.batches import Sequences, by_length
 from ..encoders.exported import ExportedTokenizer, Graph, check_device
 from ..encoders.hub import EncoderId
-from ..encoders.tokens import Tokenizer, notes_by_row
+from ..encoders.tokens import Sequences, Tokenizer, by_length, notes_by_row
 
 if TYPE_CHECKING:
     from uncreg.methods.network import Network

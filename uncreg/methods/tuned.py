@@ -13,14 +13,12 @@ import numpy as np
 
 from ..core.arrays import Array, DiskMatrix, blocks
 from ..core.cache import scratch_file
-from ..core.errors import warn
-from ..core.progress import progress
+from ..core.errors import progress, warn
 from ..core.storage import stored
 from ..data.examples import Examples
 from ..data.rows import Rows
 from ..data.splits import find_groups, folds, split
-from ..encoders.features import Features
-from ..encoders.tabular import Tabular
+from ..encoders.features import Features, Tabular
 from ..encoders.tokens import notes_by_row
 from ..heads.bases import Basis, Scaling
 from ..heads.closed_form import fit_head
@@ -29,7 +27,7 @@ from .contract import Fitted, Job, System
 from .quick import Quick, fit_quick, head_outputs
 from .trained import Architecture, ExportedNetwork, Trained
 from ..predictions.outputs import Outputs
-from ..tasks.blending import Blend
+from ..tasks.combining import Blend
 
 # %% ../../nbs/api/methods/tuned.ipynb #3a0f98eb
 def _features(

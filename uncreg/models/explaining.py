@@ -17,8 +17,8 @@ import numpy as np
 
 from ..core.arrays import Array, blocks
 from ..core.errors import UncregError
+from ..data.copies import UNSPACED
 from ..data.examples import Examples
-from ..data.near_copies import UNSPACED
 from ..data.rows import Rows
 from ..methods.quick import Quick
 from .fitted import FittedModel

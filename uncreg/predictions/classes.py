@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
-from .._aliases import ReleasedPrediction
 from ..core.arrays import Array
 from ..core.errors import UncregError, check_share, counted, first_few, suggestion
 from .distributions import Categorical
@@ -83,7 +82,7 @@ _PER_ROW = "probabilities", "epistemic_share", "novelty", "notes", "strata", "ro
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ClassPrediction(ReleasedPrediction):
+class ClassPrediction:
     """Class probabilities, from any model. It is immutable, and indexing it selects rows.
 
     Parameters

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._aliases import ReleasedPrediction
 from ..core.arrays import Array, as_numbers
 from ..core.errors import UncregError, check_share, counted, first_few
 from .distributions import Censored, Conformal, Distribution, Gaussian, standardize
@@ -34,7 +33,7 @@ _PER_ROW = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Prediction(ReleasedPrediction):
+class Prediction:
     """Scores with error bars, from any model. It is immutable, and indexing it selects rows.
 
     Parameters

@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.errors import counted
-from ..core.figures import number
+from ..core.errors import counted, number
 from ..estimation.result import Estimates
 
 # %% ../../nbs/api/reporting/averages.ipynb #568956b9

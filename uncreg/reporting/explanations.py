@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.figures import number
-from .pages import render
+from ..core.errors import number
+from .plots import render
 
 # %% ../../nbs/api/reporting/explanations.ipynb #5998f072
 SHOWN = 3

@@ -24,9 +24,8 @@ from ..core.arrays import Array
 from ..core.errors import UncregError, UncregWarning
 from ..estimation.estimate import estimate
 from .averages import Averages, one_line
-from .pages import render
-from .pictures import svg
-from .plots import BLUE, GREY, ORANGE, tidy
+from .plots import BLUE, GREY, ORANGE, render, tidy
+from .report import svg
 
 # %% ../../nbs/api/reporting/forest.ipynb #8b84e012
 MOST_GROUPS, MOST_SERIES, MOST_DIFFERENCES = 60, 10, 200

@@ -11,9 +11,8 @@ from typing import Any
 
 from scipy.stats import binomtest
 
-from ..core.errors import counted
-from ..core.figures import number
-from ..tasks.registry import task_named
+from ..core.errors import counted, number
+from ..tasks.evaluation import task_named
 
 # %% ../../nbs/api/reporting/words.ipynb #6853add7
 def _keeps_promise(measures: dict[str, Any]) -> str:

@@ -15,7 +15,7 @@ import pandas as pd
 
 from ..datasets.readers import texts_of
 from ..encoders.hub import DEFAULT_ENCODER, MINILM, MULTILINGUAL
-from ..models.regressor import TextRegressor
+from ..models.estimators import TextRegressor
 from .coverage import COVERAGE_SETS, SIZES, coverage_run
 from .profiles import Profile
 from .store import Result, Run

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STEP_SETS', 'UncorrectedPlan', 'convolution', 'departure_runs', 'other_split_run', 'dense', 'step_runs']
 
-# %% ../../nbs/api/study/departures.ipynb #c1b6dba0
+# %% ../../nbs/api/study/departures.ipynb #bc472008
 import math
 from dataclasses import replace
 from itertools import product
@@ -20,12 +20,13 @@ from ..methods.end_to_end import FROZEN_UNDER_CONV, EndToEnd
 from ..methods.fine_tuning import fit_plan
 from ..methods.settings import FineTuning
 from ..methods.trained import Architecture, Trained
+from ..methods.training import Plan
+from ..models.migrations import stored_settings
 from .profiles import Profile, encoder_place
 from .resplits import random_pairs
 from .sizes import full_size, paper_size
 from .store import Result, Run
 from .systems import examples_of, splits_of, system_runs
-from ..training.loop import Plan
 
 # %% ../../nbs/api/study/departures.ipynb #ed83c5dd
 class UncorrectedPlan(Plan):
@@ -34,13 +35,13 @@ class UncorrectedPlan(Plan):
     def rate(self, step: int, steps: int) -> float:
         return super().rate(step, steps) * (1 - 0.9 ** (step + 1)) / math.sqrt(1 - 0.999 ** (step + 1))
 
-# %% ../../nbs/api/study/departures.ipynb #347adc8f
+# %% ../../nbs/api/study/departures.ipynb #20fcccd6
 def _shared_arguments(usual: Run) -> dict[str, Any]:
     return {name: usual.arguments[name] for name in ("data", "encoder", "settings", "seed", "rows")}
 
 
 def _job(train: pd.DataFrame, encoder: str, settings: dict[str, Any], seed: int, device: str | None) -> Job:
-    given = FineTuning.of(settings).or_else(learning_rate=(2e-5,), batch_size=(16,))
+    given = FineTuning.of(stored_settings("mlp", settings)).or_else(learning_rate=(2e-5,), batch_size=(16,))
     found = find_encoder(encoder_place(encoder))
     return Job(examples_of(train), np.arange(len(train)), found, settings=given, device=device, seed=seed)
 

@@ -20,7 +20,7 @@ from scipy.special import ndtr
 
 from ..core.arrays import Array
 from ..core.errors import UncregWarning
-from ..datasets.downloads import fetch
+from ..datasets.readers import fetch
 from ..datasets.registry import load_dataset
 from ..estimation.estimate import estimate
 from ..estimation.intervals import leaning_interval, wilson_interval

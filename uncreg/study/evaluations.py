@@ -18,7 +18,7 @@ from ..core.arrays import Array
 from ..core.errors import UncregError
 from ..datasets.registry import load_dataset
 from ..estimation.estimate import estimate
-from ..estimation.verdicts import read_verdicts
+from ..estimation.sample import read_verdicts
 from .estimation import LEVEL, ppi_interval, summary_of
 from .store import Result
 

@@ -18,11 +18,11 @@ from sklearn.model_selection import train_test_split
 
 from ..calibration.conformal import fit_calibration
 from ..core.arrays import Array
-from ..datasets.downloads import fetch
+from ..datasets.readers import fetch
 from ..encoders.features import text_vectors
 from ..encoders.hub import DEFAULT_ENCODER
 from ..metrics import regression
-from ..models.regressor import TextRegressor
+from ..models.estimators import TextRegressor
 from .profiles import Profile, encoder_place
 from .store import Result, Run
 from .systems import splits_of

@@ -20,10 +20,9 @@ import pandas as pd
 
 from ..core.arrays import Array
 from ..data.splits import split
-from ..datasets.downloads import fetch
-from ..datasets.readers import texts_of
+from ..datasets.readers import fetch, texts_of
 from ..methods.end_to_end import EndToEnd
-from ..models.regressor import TextRegressor
+from ..models.estimators import TextRegressor
 from ..predictions.scores import Prediction
 from .profiles import Profile
 from .store import Result, Run

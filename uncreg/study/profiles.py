@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['checkout', 'Profile', 'read_profile', 'encoder_label', 'encoder_place']
 
-# %% ../../nbs/api/study/profiles.ipynb #c93b2e18
+# %% ../../nbs/api/study/profiles.ipynb #21eb3834
 import configparser
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -15,10 +15,11 @@ from typing import Any
 import uncreg
 from ..core.cache import cache_folder
 from ..core.errors import UncregError, suggestion
-from ..datasets.downloads import data_folder
+from ..datasets.readers import data_folder
 from ..methods.settings import Sampling
+from ..models.migrations import stored_settings
 
-# %% ../../nbs/api/study/profiles.ipynb #3538f87b
+# %% ../../nbs/api/study/profiles.ipynb #23bc4a32
 def checkout() -> Path:
     """The repository that holds the working folder, or else this package."""
     for folder in Path.cwd(), *Path.cwd().parents, Path(uncreg.__file__).parent.parent:
@@ -108,7 +109,7 @@ def read_profile(name: str, path: Path | None = None) -> Profile:
                 f"{path.name}, [{name}]: {key} must be a whole number from {least}; got {given[key]!r}."
             )
         given[key] = int(given[key]) if kind is int else given[key]
-    Sampling.of({key: given[key] or None for key in ("rate", "batch_size", "window", "passes")})
+    Sampling.of(stored_settings("mlp-mc", {key: value or None for key, value in given.items()}))
     with suppress(ValueError):
         if min((profile := Profile(name, **given)).class_grid.values()) > 0:
             return profile

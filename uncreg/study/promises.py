@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..models.classifier import TextClassifier
-from ..models.regressor import TextRegressor
+from ..models.estimators import TextClassifier, TextRegressor
 from ..predictions.outputs import Outputs
 from .profiles import Profile, encoder_place
 from .store import Result, Run

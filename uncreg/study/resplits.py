@@ -18,9 +18,8 @@ from sklearn.linear_model import Ridge
 
 from ..core.arrays import Array
 from ..data.splits import split
-from ..datasets.downloads import fetch
-from ..datasets.readers import plain_tsv, texts_of
-from ..models.regressor import TextRegressor
+from ..datasets.readers import fetch, plain_tsv, texts_of
+from ..models.estimators import TextRegressor
 from .profiles import Profile
 from .sizes import paper_size
 from .store import Result, Run
@@ -151,7 +150,7 @@ def head_steps(
     import torch
 
     from uncreg.heads.variational import bayesian_steps
-    from uncreg.training.dropout import seeded
+    from uncreg.methods.network import seeded
 
     model = fitted_on(data, regressor(method, data, encoder, settings, 0, device), rows)
     pipeline, train, test = (

@@ -81,7 +81,7 @@ def hardware(device: str | None = None) -> str:
     """The processor or GPU, and the precision."""
     import torch
 
-    from uncreg.encoders.devices import pick_device, precision_of
+    from uncreg.encoders.pytorch import pick_device, precision_of
 
     place, info = pick_device(device), Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None

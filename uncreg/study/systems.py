@@ -7,7 +7,7 @@ __all__ = ['PIPELINES', 'END_TO_END', 'splits_of', 'part_of', 'examples_of', 'is
            'regressor', 'fitted_on', 'dev_outputs', 'fit_and_predict', 'encoder_cost', 'encoder_of', 'sentence_encoder',
            'system_runs']
 
-# %% ../../nbs/api/study/systems.ipynb #c5e8a944
+# %% ../../nbs/api/study/systems.ipynb #8e65bf0d
 from functools import cache
 from typing import Any, cast
 
@@ -16,11 +16,11 @@ import pandas as pd
 
 from ..data.examples import Examples
 from ..data.rows import Inputs, Rows
-from ..datasets.downloads import data_folder
-from ..datasets.readers import texts_of
+from ..datasets.readers import data_folder, texts_of
 from ..datasets.registry import DATASETS, load_dataset
+from ..models.estimators import TextRegressor
+from ..models.migrations import stored_settings
 from ..models.predictor import completed
-from ..models.regressor import TextRegressor
 from ..predictions.outputs import Outputs
 from ..predictions.scores import Prediction
 from .profiles import Profile, encoder_label, encoder_place
@@ -74,7 +74,7 @@ def evaluations(data: str, home_only: bool = False) -> tuple[str, ...]:
     names = (name for name in _SETS[data][2] if not home_only or name.startswith(f"{data}."))
     return tuple(name for name in names if is_supplied(name.split(".")[0]))
 
-# %% ../../nbs/api/study/systems.ipynb #9878959b
+# %% ../../nbs/api/study/systems.ipynb #e3bea75b
 def as_table(prediction: Prediction) -> pd.DataFrame:
     """What is stored of a prediction. The bounds are at 90%, and only there when they are not the Gaussian's."""
     frame = prediction.to_frame().rename(columns=lambda name: name.removeprefix("pred_"))
@@ -98,7 +98,7 @@ def regressor(
         method,
         encoder_place(encoder),
         score_range=score_range,
-        settings=settings,
+        settings=stored_settings(method, settings),
         seed=seed,
         device=device,
         near_copies=is_ours,

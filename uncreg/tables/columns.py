@@ -17,7 +17,7 @@ from ..core.errors import UncregError, counted, first_few, warn
 from ..core.storage import stored
 from ..data.examples import SOURCE_COLUMN, Examples
 from ..data.rows import MOST_TEXTS, Rows, as_text, category_codes
-from ..data.times import as_times
+from ..data.splits import as_times
 from .labels import LabelReader, RatingReader, strings_of
 from .numbers import is_missing
 from .table import Table

@@ -19,8 +19,8 @@ import pandas as pd
 from ..core.arrays import Array
 from ..core.errors import UncregError, first_few, warn
 from ..data.examples import Examples
-from ..data.levels import Levels
 from ..data.rows import as_text
+from ..data.scales import Levels
 from .fields import opened, paths_in
 from .numbers import decimal_marks, is_missing, is_number, parse_number
 from .table import Table

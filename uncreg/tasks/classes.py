@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from ..calibration.probabilities import CALIBRATORS, ProbabilityMap
 from ..calibration.sets import SetCalibration
@@ -23,8 +22,8 @@ from ..data.examples import Examples
 from ..data.kinds import effects_in_words
 from ..data.rows import Rows, as_text
 from ..data.splits import split
+from ..metrics.bootstrap import Measurer, class_baseline
 from ..metrics.classification import class_measurer
-from ..metrics.measurers import Measurer, class_baseline
 from uncreg.predictions.classes import (
     SET_KINDS,
     ClassPrediction,
@@ -34,13 +33,10 @@ from uncreg.predictions.classes import (
 )
 from ..predictions.outputs import Outputs
 from ..selection.suspects import class_suspicion
-from ..tables.columns import Columns
 from ..tables.labels import ClassReader, LabelReader, holds_words
-from ..tables.predictions import read_probabilities
 from ..tables.table import Table
-from .blending import LogitBlend
+from .combining import LogitBlend, mix_logits
 from .losses import cross_entropy
-from .mixing import mix_logits
 from .task import Request, Task, Wording, required, was_read
 
 # %% ../../nbs/api/tasks/classes.ipynb #54ad7237
@@ -81,7 +77,7 @@ def _values(train: Examples, given: Any) -> tuple[Any, ...]:
             return tuple(values)
     return tuple(names)
 
-# %% ../../nbs/api/tasks/classes.ipynb #86b7399f
+# %% ../../nbs/api/tasks/classes.ipynb #58ca9192
 @stored("classes")
 @dataclass(frozen=True)
 class ClassTask(Task):
@@ -92,13 +88,8 @@ class ClassTask(Task):
     per_class: bool = True
     values: tuple[Any, ...] = ()
 
-    name, estimator = "classification", "uncreg.models.classifier:TextClassifier"
+    name, prediction, error_measure = "classification", ClassPrediction, "brier"
     blend, bayesian_last_layer = LogitBlend, False
-    prediction, error_measure, report_parts = (
-        ClassPrediction,
-        "brier",
-        "uncreg.reporting.pictures:class_parts",
-    )
     wording = Wording("classes", "sets", "the commonest class", "the class frequencies", "set")
     summary_measures = "accuracy", "coverage", "set_size"
 
@@ -239,9 +230,6 @@ class ClassTask(Task):
                 "--threshold, --raters and --tolerance are for scores. For a classifier, --risk alone adds pred_accept."
             )
 
-    def columns(self, prediction: ClassPrediction, request: Request) -> pd.DataFrame:
-        return prediction.to_frame(request.level)
-
     def acceptance(
         self, calibration: SetCalibration | None, request: Request, by_stratum: bool = False
     ) -> Callable[[ClassPrediction], Array] | None:
@@ -291,17 +279,3 @@ class ClassTask(Task):
             f"It is right on {measures['accuracy']:.1%} of rows; always naming the commonest class gets {measures['baseline']['accuracy']:.1%}.",
             f"Its {100 * measures['level']:g}% sets hold {measures['coverage']:.1%} of the labels, and have {measures['set_size']:.2f} classes on average.",
         ]
-
-    def has_predictions(self, table: Table) -> bool:
-        return any(name.startswith("pred_p_") for name in table.names)
-
-    def read_predictions(
-        self,
-        table: Table,
-        columns: Columns,
-        mean: str | None,
-        std: str | None,
-        level: float,
-        prefix: str = "pred_",
-    ) -> tuple[Any, Examples, Any]:
-        return read_probabilities(table, columns, level)

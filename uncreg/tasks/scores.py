@@ -18,30 +18,22 @@ from ..calibration.conformal import Calibration, conformalized, fit_calibration
 from ..calibration.raters import rater_variance, row_weights, shuffled
 from ..calibration.shape import Shape
 from ..core.arrays import Array
-from ..core.errors import UncregError, warn
-from ..core.figures import number
+from ..core.errors import UncregError, number, warn
 from ..core.storage import stored
 from ..data.examples import PSEUDO, Examples
 from ..data.kinds import effects_in_words
-from ..data.levels import Levels
-from ..data.outliers import wild_labels
 from ..data.rows import Rows, as_ratings
-from ..data.scales import LabelScale, find_transform, has_floor
-from ..metrics.agreement import nearest_level
-from ..metrics.measurers import Measurer, against_raters, measurer, score_baseline
-from ..metrics.regression import kl_divergences
+from ..data.scales import LabelScale, Levels, find_transform, has_floor, wild_labels
+from ..metrics.bootstrap import Measurer, against_raters, measurer, score_baseline
+from ..metrics.regression import kl_divergences, nearest_level
+from ..predictions.distributions import Warp
 from ..predictions.outputs import Outputs
 from ..predictions.scores import Prediction
-from ..predictions.warped import Warp
-from ..selection.confident import tau_from_dev, tau_from_extremes, tau_from_peak
+from ..selection.batch import tau_from_dev, tau_from_extremes, tau_from_peak
 from ..selection.suspects import suspicion
-from ..tables.columns import Columns
 from ..tables.labels import LabelReader, RatingReader
-from ..tables.predictions import read_scores
-from ..tables.table import Table
-from .blending import Blend
+from .combining import Blend, mix_scores
 from .losses import squared_error
-from .mixing import mix_scores
 from .task import Request, Task, Wording, required, was_read
 
 # %% ../../nbs/api/tasks/scores.ipynb #b0e3d0f8
@@ -62,7 +54,7 @@ def _shape_in_words(name: str, shape: Shape) -> str:
         return f"Single ratings {steps}; `predict --raters 1` gives each step's probability."
     return f"The labels {steps}, so each step gets a probability, and an interval is a run of steps that holds at least its level."
 
-# %% ../../nbs/api/tasks/scores.ipynb #fca15b1a
+# %% ../../nbs/api/tasks/scores.ipynb #b1116328
 @stored("scores")
 @dataclass(frozen=True)
 class ScoreTask(Task):
@@ -73,9 +65,8 @@ class ScoreTask(Task):
     floor: bool = False
     transform: Warp | None = None
 
-    name, estimator = "regression", "uncreg.models.regressor:TextRegressor"
+    name, prediction, error_measure = "regression", Prediction, "rmse"
     blend, bayesian_last_layer, averages_raters = Blend, True, True
-    prediction, error_measure, report_parts = Prediction, "rmse", "uncreg.reporting.pictures:score_parts"
     wording = Wording("scores", "intervals", "the mean", "the mean and the spread", "interval")
     summary_measures = "rmse", "coverage", "width"
 
@@ -328,17 +319,3 @@ class ScoreTask(Task):
                 "Narrow intervals do mark better scores, so check the rows with the widest ones first."
             )
         return sentences
-
-    def has_predictions(self, table: Table) -> bool:
-        return table.has("pred_mean")
-
-    def read_predictions(
-        self,
-        table: Table,
-        columns: Columns,
-        mean: str | None,
-        std: str | None,
-        level: float,
-        prefix: str = "pred_",
-    ) -> tuple[Any, Examples, Any]:
-        return read_scores(table, columns, mean, std, level, prefix, self.label_reader)

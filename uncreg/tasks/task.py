@@ -17,12 +17,11 @@ from ..core.arrays import Array
 from ..core.errors import UncregError
 from ..data.examples import Examples
 from ..data.rows import Rows
-from ..metrics.measurers import Measurer
+from ..metrics.bootstrap import Measurer
 from ..predictions.outputs import Outputs
-from ..tables.columns import Columns
 from ..tables.labels import LabelReader
 from ..tables.table import Table
-from .blending import Blend
+from .combining import Blend
 
 # %% ../../nbs/api/tasks/task.ipynb #1df4890b
 @dataclass(frozen=True)
@@ -47,8 +46,10 @@ class Wording:
     gives: str
     bar: str
 
-# %% ../../nbs/api/tasks/task.ipynb #7fe3d019
+# %% ../../nbs/api/tasks/task.ipynb #38ad1294
 class Labelling(ABC):
+    """The part of a task that reads and checks labels."""
+
     averages_raters: ClassVar[bool] = False  # whether several ratings of an item make one label
 
     @property
@@ -76,8 +77,10 @@ class Labelling(ABC):
         """Which of the (rows, raters) labels are too far from the rest to be believed."""
         return np.zeros(examples.ratings.shape, dtype=bool)
 
-# %% ../../nbs/api/tasks/task.ipynb #4e9bdf45
+# %% ../../nbs/api/tasks/task.ipynb #d76a7aa1
 class Objective(ABC):
+    """The part of a task that a method trains toward."""
+
     blend: ClassVar[type[Blend]]
     bayesian_last_layer: ClassVar[bool]  # whether a closed-form head replaces a tuned network's last layer
 
@@ -114,8 +117,10 @@ class Objective(ABC):
     def mix(self, parts: Sequence[Outputs]) -> Outputs:
         """An equal mixture of several systems' outputs, or of one system's samples."""
 
-# %% ../../nbs/api/tasks/task.ipynb #7482765c
+# %% ../../nbs/api/tasks/task.ipynb #8520ae61
 class Calibrating(ABC):
+    """The part of a task that turns a system's outputs into predictions."""
+
     @abstractmethod
     def calibrate(
         self, outputs: Outputs, validation: Examples, groups: Array, rescale: bool = False
@@ -145,9 +150,9 @@ class Calibrating(ABC):
     def check_request(self, request: Request) -> None:
         """Refuse options that do not apply."""
 
-    @abstractmethod
     def columns(self, prediction: Any, request: Request) -> Any:
         """A DataFrame of the `pred_` columns."""
+        return prediction.to_frame(request.level)
 
     @abstractmethod
     def acceptance(
@@ -179,13 +184,14 @@ def was_read(prediction: Any) -> Any:
     """Which rows the model could read. No other row is ever accepted."""
     return np.full(len(prediction), True) if prediction.unread is None else ~prediction.unread
 
-# %% ../../nbs/api/tasks/task.ipynb #92b57111
+# %% ../../nbs/api/tasks/task.ipynb #0dcf6804
 class Judging(ABC):
+    """The part of a task that compares predictions with labels."""
+
     prediction: ClassVar[type]
     wording: ClassVar[Wording]
     error_measure: ClassVar[str]  # the one that is compared with the baseline's
     summary_measures: ClassVar[tuple[str, ...]]  # those that a table of groups shows
-    report_parts: ClassVar[str]  # `module:function` that draws its part of the report
 
     @abstractmethod
     def compare(self, prediction: Any, labels: Any, level: float) -> tuple[Array, dict[str, Any]]:
@@ -207,26 +213,11 @@ class Judging(ABC):
     def describe(self, measures: dict[str, Any]) -> list[str]:
         """Sentences on the accuracy and on the error bars."""
 
-    @abstractmethod
-    def has_predictions(self, table: Table) -> bool:
-        """Whether a file holds the columns that `predict` writes for this task."""
-
-    @abstractmethod
-    def read_predictions(
-        self,
-        table: Table,
-        columns: Columns,
-        mean: str | None,
-        std: str | None,
-        level: float,
-        prefix: str = "pred_",
-    ) -> tuple[Any, Examples, Any]:
-        """A file's prediction, its labelled rows, and its own bounds if it has any."""
-
-# %% ../../nbs/api/tasks/task.ipynb #8b9f8747
+# %% ../../nbs/api/tasks/task.ipynb #3119cd1f
 class Task(Labelling, Objective, Calibrating, Judging):
+    """All that differs between predicting scores and predicting classes."""
+
     name: ClassVar[str]  # as `--task` takes it
-    estimator: ClassVar[str]  # `module:class` that `load` returns
 
     @classmethod
     @abstractmethod

@@ -13,17 +13,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.errors import first_few, warn
+from ..core.errors import about_target, first_few, warn
 from ..data.examples import PSEUDO
 from ..models.fitting import FitOptions, fit_model
 from ..models.predictor import Predictor
-from ..models.targets import about_target
 from ..predictions.outputs import Outputs
-from ..tasks.registry import task_for_file
+from ..tasks.evaluation import task_for_file
 from ..tasks.task import Task
 from .predict import named_for_targets
-from .ratings import Labelled
-from .reading import Reading
+from .reading import Labelled, Reading
 from .writing import Writing, types_of
 
 # %% ../../nbs/api/workflows/audit.ipynb #acee60d1

@@ -18,7 +18,7 @@ from ..core.arrays import Array
 from ..core.errors import UncregError, check_share, counted, warn
 from ..core.files import check_output, write_text
 from ..data.rows import Rows, as_text
-from ..encoders.languages import language_warning
+from ..encoders.choice import language_warning
 from uncreg.models.explaining import (
     Part,
     closed_form_part,

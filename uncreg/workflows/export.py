@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from importlib.metadata import requires, version
 from pathlib import Path
 
-from ..core.errors import UncregError
+from ..core.errors import UncregError, about_target
 from ..core.files import write_text
 from ..encoders.graphs import GraphWriter
 from uncreg.models.exporting import (
@@ -22,9 +22,7 @@ from uncreg.models.exporting import (
     largest_difference,
     quantized_models,
 )
-from ..models.folder import check_destination
-from ..models.saving import open_models, save_models
-from ..models.targets import about_target
+from ..models.saving import check_destination, open_models, save_models
 from .fit import Outcome, recalibrated_on
 from .reading import Reading, shared_table
 

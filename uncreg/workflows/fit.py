@@ -12,19 +12,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import check_share
+from ..core.errors import about_target, check_share
 from ..data.examples import Examples
 from ..data.splits import find_groups
-from ..models.calibrating import recalibrated
 from ..models.fitted import FittedModel
-from ..models.fitting import FitOptions, fit_model
-from ..models.folder import check_destination
+from ..models.fitting import FitOptions, fit_model, recalibrated
 from ..models.predictor import Predictor
-from ..models.saving import open_model, open_models, save_models
-from ..models.targets import about_target
+from ..models.saving import check_destination, open_model, open_models, save_models
 from ..tables.table import Table
-from ..tasks.evaluation import evaluate
-from ..tasks.registry import task_for_file
+from ..tasks.evaluation import evaluate, task_for_file
 from ..tasks.task import Task
 from .evaluate import report_of
 from .reading import Reading, shared_table

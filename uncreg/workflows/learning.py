@@ -21,7 +21,7 @@ from ..data.rows import Inputs, Rows
 from ..data.splits import row_keys
 from ..encoders.features import Layout, text_vectors
 from ..methods.quick import Quick
-from ..models.estimator import examples_of
+from ..models.estimators import examples_of
 from ..models.fitted import FittedModel
 from ..models.predictor import Predictor
 from ..selection.batch import choose_batch

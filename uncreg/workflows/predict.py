@@ -18,12 +18,11 @@ import numpy as np
 import pandas as pd
 
 from ..core.arrays import Array
-from ..core.errors import UncregError, check_share
+from ..core.errors import UncregError, check_share, progress
 from ..core.files import check_output, write_text
-from ..core.progress import progress
 from ..data.rows import Rows
-from ..data.times import as_times
-from ..encoders.languages import language_warning
+from ..data.splits import as_times
+from ..encoders.choice import language_warning
 from ..models.fitted import FittedModel
 from ..models.predictor import Diagnostics, Predictor, stream_together
 from ..models.saving import open_models

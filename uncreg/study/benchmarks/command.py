@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ...core.cache import cache_folder
 from ...core.errors import UncregError, suggestion
-from ...encoders.devices import pick_device, precision_of
+from ...encoders.pytorch import pick_device, precision_of
 from .estimation import estimation
 from .memory import memory
 from .near_copies import near_copies

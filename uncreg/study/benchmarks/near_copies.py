@@ -16,8 +16,8 @@ import pandas as pd
 
 from ...data.examples import Examples
 from ...data.rows import Inputs
-from ...models.regressor import TextRegressor
-from ...models.screening import with_near_copies
+from ...models.estimators import TextRegressor
+from ...models.fitting import with_near_copies
 from ..profiles import Profile, encoder_place
 from ..systems import part_of
 

@@ -24,7 +24,7 @@ import pandas as pd
 
 from ...core.arrays import Array
 from ...core.errors import UncregError
-from ...models.estimator import load
+from ...models.estimators import load
 from .scale import timed
 from ..profiles import Profile, encoder_place
 from ..systems import splits_of

@@ -22,7 +22,7 @@ import pandas as pd
 
 from ...core.errors import UncregError
 from ...datasets.registry import load_dataset
-from ...models.regressor import TextRegressor
+from ...models.estimators import TextRegressor
 from ..profiles import Profile, encoder_place
 from ..systems import splits_of
 from ...workflows.cluster import connected
@@ -134,7 +134,7 @@ def scale(profile: Profile, folder: Path) -> tuple[pd.DataFrame, str]:
 # %% ../../../nbs/api/study/benchmarks/scale.ipynb #186e4ee3
 _CLOCKS = """
 import atexit, json, pathlib, time
-from uncreg.encoders import features, frozen, pytorch
+from uncreg.encoders import features, pytorch, pytorch
 spent, began = {}, {}
 def clock(owner, name, part):
     function = getattr(owner, name)
@@ -145,7 +145,7 @@ def clock(owner, name, part):
         return result
     setattr(owner, name, clocked)
 clock(pytorch.TorchRuntime, "__call__", "forward")
-clock(frozen, "load_sentence_encoder", "loading")
+clock(pytorch, "load_sentence_encoder", "loading")
 clock(features.Featurizer, "__call__", "features")
 atexit.register(lambda: pathlib.Path("clock").write_text(
     json.dumps(spent | {"start": began["features"], "whole": time.process_time()})

@@ -32,13 +32,13 @@ from ...methods.contract import Job
 from ...methods.end_to_end import EndToEnd
 from ...methods.fine_tuning import fit_plan
 from ...methods.network import Architecture, Trained
+from ...methods.training import Plan
 from ...methods.tuned import Member
 from ...metrics.regression import interval_score
-from ...models.regressor import TextRegressor
+from ...models.estimators import TextRegressor
 from .scale import word_pairs
 from ..profiles import Profile, encoder_place
 from ..systems import examples_of, splits_of
-from ...training.loop import Plan
 
 # %% ../../../nbs/api/study/benchmarks/speed.ipynb #a19ccef2
 def _clock(work: Callable[[], Any]) -> tuple[float, Any]:

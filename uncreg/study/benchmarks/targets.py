@@ -14,7 +14,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from ...models.multi_target import MultiTargetRegressor
+from ...models.estimators import MultiTargetRegressor
 from ..profiles import Profile, encoder_place
 from ..systems import part_of
 

@@ -6,7 +6,7 @@
 __all__ = ['TASKS', 'PUBLISHED_SETTINGS', 'Task', 'task_of', 'class_split', 'predicted_splits', 'classify', 'logistic',
            'strangeness', 'Recipe', 'class_sets', 'baselines', 'transformers', 'ours', 'class_runs']
 
-# %% ../../../nbs/api/study/classes/runs.ipynb #ebcc8184
+# %% ../../../nbs/api/study/classes/runs.ipynb #9a211e4f
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -23,7 +23,8 @@ from ...datasets.readers import texts_of
 from ...encoders.features import feature_chunks
 from ...encoders.hub import find_encoder
 from ...methods.end_to_end import EndToEnd
-from ...models.classifier import TextClassifier
+from ...models.estimators import TextClassifier
+from ...models.migrations import stored_settings
 from ...selection import ood
 from .swaps import swapped
 from ..profiles import Profile, encoder_label, encoder_place
@@ -73,7 +74,7 @@ def predicted_splits(data: str, home_only: bool = False) -> tuple[str, ...]:
     more = () if home_only else (name.replace("qqp.", f"{data}.") for name in task_of(data).more)
     return *(f"{name}.{part}" for name in sets for part in ("dev", "test")), *more
 
-# %% ../../../nbs/api/study/classes/runs.ipynb #b360cdf5
+# %% ../../../nbs/api/study/classes/runs.ipynb #b4157b47
 def _fitted(
     method: str, data: str, encoder: str, settings: dict[str, Any], seed: int, rows: int, device: str | None
 ) -> TextClassifier:
@@ -82,7 +83,7 @@ def _fitted(
         method,
         encoder_place(encoder),
         multiple_choice="choice0" in train,
-        settings=settings,
+        settings=stored_settings(method, settings),
         seed=seed,
         device=device,
     )

@@ -12,7 +12,7 @@ from functools import cache
 from typing import TypeAlias
 from xml.etree import ElementTree
 
-from ...datasets.downloads import fetch, pinned_files
+from ...datasets.readers import fetch, pinned_files
 
 # %% ../../../nbs/api/study/senses/benchmark.ipynb #04b447eb
 SYSTEMS = "ares", "bem", "esc", "ewiser", "generationary", "glossbert", "syntagrank"

@@ -15,12 +15,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...core.arrays import Array, blocks
-from ...core.progress import progress
-from ...encoders.batches import Sequences
-from ...encoders.frozen import encode
+from ...core.errors import progress
 from ...encoders.hub import EncoderId
-from ...encoders.pooling import mean_pool
-from ...encoders.pytorch import load_pretrained_tokenizer
+from ...encoders.pytorch import encode, load_pretrained_tokenizer
+from ...encoders.sentences import mean_pool
+from ...encoders.tokens import Sequences
 from ...methods.network import Architecture, Network
 from .benchmark import Instance
 from .inventory import Inventory

@@ -15,8 +15,10 @@ import torch
 from scipy.special import entr
 
 from ...core.arrays import Array
-from ...encoders.devices import mixed_precision, pick_device
 from ...encoders.hub import find_encoder
+from ...encoders.pytorch import mixed_precision, pick_device
+from ...methods.network import seeded, stochastic
+from ...methods.training import Plan, fingerprint, train
 from ...predictions.outputs import Outputs
 from ...selection.novelty import Novelty
 from ..profiles import Profile, encoder_place
@@ -25,10 +27,7 @@ from .inventory import Inventory, Tagged, made_up, read_semcor, read_wordnet, wo
 from .model import SenseModel, Sentences
 from ..store import Result, Run
 from ..systems import encoder_cost
-from ...tasks.mixing import mix_logits
-from ...training.checkpoints import fingerprint
-from ...training.dropout import seeded, stochastic
-from ...training.loop import Plan, train
+from ...tasks.combining import mix_logits
 
 # %% ../../../nbs/api/study/senses/runs.ipynb #cad42d1f
 def _sources(rows: int) -> tuple[Inventory, Tagged]:
