@@ -3,8 +3,8 @@
 import pytest
 
 from uncreg.core.errors import UncregError
+from uncreg.tables.cells import DecimalEvidence, decimal_marks, parse_number
 from uncreg.tables.columns import Columns, read_examples
-from uncreg.tables.numbers import DecimalEvidence, decimal_marks, parse_number
 from uncreg.tables.table import Table
 
 

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from openpyxl.utils.escape import unescape
 
 from uncreg.tables.table import Table
-from uncreg.workflows.writing import Writing
+from uncreg.tables.writers import Writing
 
 KINDS = "csv", "tsv", "json", "jsonl", "parquet", "xlsx"
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=12)

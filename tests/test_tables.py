@@ -92,7 +92,7 @@ def test_every_skipped_line_is_reported(saved_as, wanted):
 
 def test_a_short_row_is_kept_and_reported(saved_as):
     rows, said = opened(saved_as("text,y\na,1\nb;2\nc,3\n"), "text", "y")
-    assert rows[1] == ["b;2", None] and "line 3 is the first with too few cells" in said
+    assert rows[1] == ["b;2", ""] and "line 3 is the first with too few cells" in said
 
 
 def test_one_column_keeps_its_commas(saved_as):

@@ -502,9 +502,8 @@ def estimate(
     device: Device = None,
 ) -> None:
     """Estimate means, pass rates, ratings or a trend from a few random labels and many scores."""
-    from uncreg.tables.writers import strict_json
+    from uncreg.tables.writers import Writing, strict_json
     from uncreg.workflows.estimate import Question, estimate_file
-    from uncreg.workflows.writing import Writing
 
     if as_json and out == "-":
         raise UncregError("--json and --out - would both write to standard output. Give one of them.")

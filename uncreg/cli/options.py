@@ -182,8 +182,8 @@ def _plain_messages() -> Iterator[None]:
 def _gather(given: dict[str, Any], flags: tuple[str, ...]) -> None:
     from uncreg.tables.columns import Columns
     from uncreg.tables.sources import FileOptions
+    from uncreg.tables.writers import Writing
     from uncreg.workflows.reading import Reading
-    from uncreg.workflows.writing import Writing
 
     names = {name: tuple(given.pop(name) or ()) for name in flags}
     for name in "item", "rater":

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['cache_folder', 'cache_capacity', 'scratch_file', 'Cache']
 
-# %% ../../nbs/api/core/cache.ipynb #36a4fb3b
+# %% ../../nbs/api/core/cache.ipynb #9c189bb1
 import io
 import os
 import sqlite3
@@ -16,14 +16,14 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from platformdirs import user_cache_dir
+
 from .errors import UncregError, warn
 
-# %% ../../nbs/api/core/cache.ipynb #6ef05ef2
+# %% ../../nbs/api/core/cache.ipynb #7efe9d9c
 def cache_folder() -> Path:
     """The folder that `UNCREG_CACHE` names, or the platform's usual one."""
-    import pooch
-
-    return Path(os.environ.get("UNCREG_CACHE") or pooch.os_cache("uncreg")).expanduser()
+    return Path(os.environ.get("UNCREG_CACHE") or user_cache_dir("uncreg")).expanduser()
 
 
 def cache_capacity() -> float:

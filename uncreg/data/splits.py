@@ -6,7 +6,7 @@
 __all__ = ['hashed', 'row_keys', 'is_frequent', 'group_ids', 'sharing', 'link', 'numbered', 'find_groups', 'folds', 'split',
            'as_times', 'latest']
 
-# %% ../../nbs/api/data/splits.ipynb #4cd9658f
+# %% ../../nbs/api/data/splits.ipynb #25deef11
 import hashlib
 import math
 import unicodedata
@@ -18,11 +18,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy
-from pandas.tseries.api import guess_datetime_format
 
 from ..core.arrays import Array
 from ..core.errors import UncregError
-from .rows import Rows, as_text
+from .rows import Rows, as_text, by_distinct
 
 # %% ../../nbs/api/data/splits.ipynb #b7326f0f
 def _plain(text: str) -> str:
@@ -49,14 +48,11 @@ def is_frequent(keys: Array) -> Array:
     least = max(8, 0.02 * len(keys), 4 * np.median(counts) if len(keys) else 0)
     return np.asarray(counts[text] >= least)
 
-# %% ../../nbs/api/data/splits.ipynb #7bf72210
+# %% ../../nbs/api/data/splits.ipynb #fcf640de
 def group_ids(groups: Any, rows: int) -> list[str]:
     """A user's ids as strings; "" is a row that belongs to no group."""
-    ids = (
-        [""] * rows
-        if groups is None
-        else [as_text(value).strip() for value in np.ravel(np.asarray(groups, dtype=object))]
-    )
+    cells = () if groups is None else np.ravel(np.asarray(groups, dtype=object))
+    ids = [""] * rows if groups is None else list(by_distinct(lambda cell: as_text(cell).strip(), cells))
     if len(ids) != rows:
         raise UncregError(f"There are {rows:,} rows but {len(ids):,} group ids.")
     return ids
@@ -148,41 +144,39 @@ def split(groups: Array, shares: Iterable[float], seed: int = 0) -> list[Array]:
     part = np.searchsorted(edges, _places(groups, seed))
     return [np.flatnonzero(part == index) for index in range(len(edges) + 1)]
 
-# %% ../../nbs/api/data/splits.ipynb #76c9de6c
-def _as_dates(cells: pd.Series) -> list[pd.Series]:
-    """The cells in each format that the first one may have. What does not fit is NaT."""
+# %% ../../nbs/api/data/splits.ipynb #2d061ed3
+def _as_dates(cells: pd.Series, places: Sequence[str] | Array) -> pd.Series:
+    """The cells as dates in UTC. What cannot be read, or has no year, is NaT."""
+    parts = cells.str.extract(r"^\D*(\d{1,2})[./-] ?(\d{1,2})[./-] ?\d").astype(float)
+    day_first, month_first = (parts > 12).any()
+    if day_first == month_first and (unclear := parts.diff(axis=1)[1].abs() > 0).any():
+        raise UncregError(
+            f"{places[unclear.argmax()]}: in {cells[unclear.argmax()]!r}, either number may be the month. Write the dates as 2024-03-31."
+        )
+    cells = cells.str.replace(r"\s*(GMT|UTC)(?=[+-]\d)", " ", regex=True)
     with warnings.catch_warnings(action="ignore"):
-        guessed = [guess_datetime_format(cells.iloc[0], dayfirst=first) for first in (False, True)]
-    formats = (
-        ["ISO8601"] if cells.iloc[0][:4].isdecimal() else [name for name in guessed if name] or ["ISO8601"]
-    )
-    return [
-        pd.to_datetime(cells, format=name, errors="coerce", utc=True).dt.tz_localize(None) for name in formats
-    ]
+        kinds = parts[0].notna() & day_first
+        dates = pd.concat(
+            pd.to_datetime(own, format="mixed", dayfirst=is_first, errors="coerce", utc=True)
+            for is_first, own in cells.groupby(kinds)
+        ).sort_index()
+    return dates.dt.tz_localize(None).where(dates.dt.year >= 1000)
 
 
 def as_times(values: Any, places: Sequence[str] | Array) -> Array:
     """(rows,) floats or dates. `places` name the rows in a message."""
-    cells = pd.Series(
-        [as_text(value).strip() for value in np.ravel(np.asarray(pd.DataFrame(values).astype(object)))],
-        dtype=object,
-    )
+    given = np.ravel(np.asarray(pd.DataFrame(values).astype(object)))
+    cells = pd.Series(by_distinct(lambda value: as_text(value).strip(), given), dtype=object)
     if len(cells) != len(places):
         raise UncregError(f"There are {len(places):,} rows but {len(cells):,} times.")
     numbers = pd.to_numeric(cells, errors="coerce").replace([np.inf, -np.inf], np.nan)
-    readings = [numbers] if numbers.notna().mean() > 0.5 else _as_dates(cells)
-    best = max(readings, key=lambda reading: reading.count())
-    if best.isna().any():
-        row = best.isna().argmax()
+    times = numbers if numbers.count() >= len(cells) / 2 else _as_dates(cells, places)
+    if times.isna().any():
+        row = times.isna().argmax()
         raise UncregError(
             f"{places[row]}: the time {cells[row][:40]!r} cannot be read like the others. Write all times as 2024-03-31, or as numbers."
         )
-    for other in readings:
-        if other.notna().all() and (differs := other != best).any():
-            raise UncregError(
-                f"{places[differs.argmax()]}: in {cells[differs.argmax()]!r}, either number may be the month. Write the dates as 2024-03-31."
-            )
-    return np.asarray(best.to_numpy(dtype=float if best is numbers else "datetime64[us]"))
+    return np.asarray(times.to_numpy(dtype=float if times is numbers else "datetime64[us]"))
 
 # %% ../../nbs/api/data/splits.ipynb #311e412d
 def latest(times: Array) -> Array:

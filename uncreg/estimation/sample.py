@@ -24,7 +24,7 @@ from ..core.errors import UncregError, counted, first_few, suggestion, warn
 from ..data.rows import as_text
 from ..data.splits import as_times
 from .mean import centred
-from ..tables.numbers import is_missing, is_number
+from ..tables.cells import is_missing, is_number
 
 # %% ../../nbs/api/estimation/sample.ipynb #00f5e993
 _PAIRS = "fail/pass failed/passed no/yes n/y false/true incorrect/correct wrong/right reject/accept rejected/accepted unacceptable/acceptable failure/success"

@@ -34,10 +34,8 @@ from ..models.fitted import FittedModel
 from ..models.predictor import Diagnostics, Predictor, made_up_rows, stream_together
 from ..predictions.classes import ClassPrediction
 from ..predictions.outputs import Outputs
-from ..tables.columns import Columns, with_empty_rows
-from ..tables.fields import field_of
-from ..tables.labels import strings_of
-from ..tables.numbers import is_missing
+from ..tables.cells import field_of, is_missing
+from ..tables.columns import Columns, strings_of, with_empty_rows
 from ..tasks.task import Request
 from ..workflows.predict import Tally, named_for_targets, prediction_columns
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_CLASSES', 'ClassTask']
 
-# %% ../../nbs/api/tasks/classes.ipynb #54f88039
+# %% ../../nbs/api/tasks/classes.ipynb #73eb30ba
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -29,17 +29,18 @@ from uncreg.predictions.classes import (
     ClassPrediction,
     as_text_label,
     as_text_labels,
+    majority_first,
     pooled_classes,
 )
 from ..predictions.outputs import Outputs
 from ..selection.suspects import class_suspicion
-from ..tables.labels import ClassReader, LabelReader, holds_words
+from ..tables.columns import ClassReader, LabelReader, holds_words
 from ..tables.table import Table
 from .combining import LogitBlend, mix_logits
 from .losses import cross_entropy
 from .task import Request, Task, Wording, required, was_read
 
-# %% ../../nbs/api/tasks/classes.ipynb #54ad7237
+# %% ../../nbs/api/tasks/classes.ipynb #7e2e968e
 MAX_CLASSES = 1000
 
 
@@ -70,14 +71,14 @@ def _values(train: Examples, given: Any) -> tuple[Any, ...]:
     folded = [name.casefold() for name in names]
     if twins := [repr(name) for name, plain in zip(names, folded, strict=True) if folded.count(plain) > 1]:
         warn(f"The {first_few(twins, 'label')} differ only in case, and count as different classes.")
-    values = np.asarray(given, dtype=object).ravel().tolist()
+    values = [value for value in np.asarray(given, dtype=object).ravel().tolist() if as_text(value)]
     if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
         values = np.unique(values).tolist()
         if set(map(as_text_label, values)) == set(names):
             return tuple(values)
     return tuple(names)
 
-# %% ../../nbs/api/tasks/classes.ipynb #58ca9192
+# %% ../../nbs/api/tasks/classes.ipynb #76eae977
 @stored("classes")
 @dataclass(frozen=True)
 class ClassTask(Task):
@@ -103,7 +104,7 @@ class ClassTask(Task):
 
     @classmethod
     def is_implied_by(cls, table: Table, labels: Sequence[str]) -> bool:
-        return len(labels) == 1 and holds_words(table, labels[0])
+        return bool(labels) and all(holds_words(table, name) for name in labels)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -121,11 +122,14 @@ class ClassTask(Task):
 
     def check_labels(self, labels: Any, rows: int) -> Array:
         cells = np.asarray(list(labels) if isinstance(labels, Iterator) else labels, dtype=object)
-        if cells.size != rows or len(np.atleast_1d(cells)) != rows:
-            raise UncregError(f"There are {counted(rows, 'row')} but {counted(cells.size, 'label')}.")
-        if missing := [row for row, cell in enumerate(cells.ravel()) if not as_text(cell)]:
+        if cells.ndim not in (1, 2) or len(cells) != rows:
+            raise UncregError(
+                f"There are {counted(rows, 'row')} but {counted(len(np.atleast_1d(cells)), 'label')}."
+            )
+        votes = majority_first(cells if cells.ndim == 2 else cells[:, None])
+        if len(missing := np.flatnonzero(votes[:, 0] == "")):
             raise UncregError(f"The label is missing at {first_few(missing)} (counting from 0).")
-        return np.array([as_text_label(cell) for cell in cells.ravel()], dtype=object)[:, None]
+        return votes
 
     def learnt_from(self, train: Examples, given: Any = ()) -> Self:
         for argument, known in ("calibration", CALIBRATORS), ("sets", SET_KINDS):
@@ -143,7 +147,11 @@ class ClassTask(Task):
         return len(self.values)
 
     def targets(self, examples: Examples) -> Array:
-        return np.asarray(examples.ratings == np.array(self.names, dtype=object), dtype=float)
+        votes = np.column_stack([(examples.ratings == name).sum(1) for name in self.names])
+        return np.asarray(votes / np.maximum(votes.sum(1, keepdims=True), 1))
+
+    def _indicators(self, examples: Examples) -> Array:
+        return np.asarray(examples.ratings[:, :1] == np.array(self.names, dtype=object))
 
     def loss(self, outputs: Any, targets: Any, smoothing: float) -> Any:
         return cross_entropy(outputs, targets, smoothing)
@@ -165,7 +173,7 @@ class ClassTask(Task):
     def calibrate(
         self, outputs: Outputs, validation: Examples, groups: Array, rescale: bool = False
     ) -> tuple[SetCalibration, ClassPrediction]:
-        indicators = self.targets(validation) > 0
+        indicators = self._indicators(validation)
         calibration, out_of_fold = SetCalibration.fit(
             outputs, indicators, groups, self.calibration, self.sets, self.per_class
         )
@@ -183,7 +191,7 @@ class ClassTask(Task):
     ) -> SetCalibration:
         calibration, (for_map, for_sets) = calibration.first or calibration, split(groups, [1 / 3])
         if len(fresh) >= 600 and len(for_map) and len(for_sets):
-            truth = self.targets(fresh[for_map]) > 0
+            truth = self._indicators(fresh[for_map])
             calibration = calibration.refitted(outputs[for_map], truth, groups[for_map], self.calibration)
             outputs, fresh, groups = outputs[for_sets], fresh[for_sets], groups[for_sets]
         prediction = self._prediction(outputs, calibration.probabilities(outputs))

@@ -31,7 +31,7 @@ from ..predictions.outputs import Outputs
 from ..predictions.scores import Prediction
 from ..selection.batch import tau_from_dev, tau_from_extremes, tau_from_peak
 from ..selection.suspects import suspicion
-from ..tables.labels import LabelReader, RatingReader
+from ..tables.columns import LabelReader, RatingReader
 from .combining import Blend, mix_scores
 from .losses import squared_error
 from .task import Request, Task, Wording, required, was_read

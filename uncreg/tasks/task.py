@@ -19,7 +19,7 @@ from ..data.examples import Examples
 from ..data.rows import Rows
 from ..metrics.bootstrap import Measurer
 from ..predictions.outputs import Outputs
-from ..tables.labels import LabelReader
+from ..tables.columns import LabelReader
 from ..tables.table import Table
 from .combining import Blend
 

@@ -18,11 +18,11 @@ from ..data.examples import PSEUDO
 from ..models.fitting import FitOptions, fit_model
 from ..models.predictor import Predictor
 from ..predictions.outputs import Outputs
+from ..tables.writers import Writing, types_of
 from ..tasks.evaluation import task_for_file
 from ..tasks.task import Task
 from .predict import named_for_targets
 from .reading import Labelled, Reading
-from .writing import Writing, types_of
 
 # %% ../../nbs/api/workflows/audit.ipynb #acee60d1
 def _judged(task: Task, labelled: Labelled, options: FitOptions, level: float) -> pd.DataFrame:

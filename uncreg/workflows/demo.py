@@ -17,11 +17,11 @@ from ..datasets.readers import cut, texts_of
 from ..datasets.registry import describe_dataset
 from ..reporting.words import as_plain_text
 from ..tables.columns import Columns
+from ..tables.writers import Writing
 from .evaluate import evaluate_file
 from .fit import fit_files
 from .predict import predict_file
 from .reading import Reading
-from .writing import Writing
 
 # %% ../../nbs/api/workflows/demo.ipynb #41defc53
 _MARK = "Written by `uncreg demo`, which may overwrite the files here.\n"

@@ -22,10 +22,9 @@ from ..core.files import check_output, write_text
 from ..estimation.estimate import estimate, scale_of
 from ..estimation.result import check_width
 from ..reporting.averages import Averages
-from ..tables.writers import output_format, write_table
+from ..tables.writers import Writing, model_files, output_format, types_of, write_table
 from .measurements import Design, Measurements, read_measurements
 from .reading import Reading
-from .writing import Writing, model_files, types_of
 
 # %% ../../nbs/api/workflows/estimate.ipynb #5c0c7966
 @dataclass(frozen=True)

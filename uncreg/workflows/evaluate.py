@@ -26,13 +26,12 @@ from ..models.fitted import FittedModel
 from ..models.fitting import unseen_rows, warn_of_wild_labels, with_near_copies
 from ..models.predictor import Predictor
 from ..models.saving import open_models
-from ..tables.labels import cells_of
-from ..tables.predictions import read_probabilities, read_scores
+from ..tables.columns import cells_of, read_probabilities, read_scores
 from ..tables.table import Table
+from ..tables.writers import model_files
 from ..tasks.evaluation import SCHEMA_VERSION, evaluate, task_named
 from ..tasks.task import Task, required
 from .reading import Reading, shared_table
-from .writing import model_files
 
 # %% ../../nbs/api/workflows/evaluate.ipynb #a4c93b0a
 MOST_VALUES = 100

@@ -29,13 +29,12 @@ from uncreg.models.explaining import (
 from ..models.predictor import Predictor
 from ..models.saving import open_models
 from ..reporting.explanations import SHOWN, Example, Explanation, Piece, explanation_page
-from ..tables.columns import Columns, rows_of
-from ..tables.labels import strings_of
+from ..tables.columns import Columns, rows_of, strings_of
 from ..tables.table import Table
+from ..tables.writers import Writing, model_files, types_of
 from ..tasks.task import Request
 from .predict import named_for_targets, prediction_columns
 from .reading import Reading, shared_table
-from .writing import Writing, model_files, types_of
 
 # %% ../../nbs/api/workflows/explain.ipynb #65f1b123
 MOST_ROWS = 1000

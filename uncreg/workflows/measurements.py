@@ -6,7 +6,7 @@
 __all__ = ['DRAWN_BY_COLUMN', 'cells_of_columns', 'names_in', 'has_names', 'matching_rows', 'draw_record', 'recorded_columns',
            'Design', 'Measurements', 'read_measurements']
 
-# %% ../../nbs/api/workflows/measurements.ipynb #1a5062c3
+# %% ../../nbs/api/workflows/measurements.ipynb #3bfe7637
 import json
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -19,16 +19,15 @@ import pandas as pd
 from ..core.arrays import Array
 from ..core.errors import UncregError, counted, first_few, warn
 from ..data.examples import PSEUDO, SELECTED, SOURCE_COLUMN, Examples
-from ..data.rows import Rows, as_text
+from ..data.rows import Rows, as_text, by_distinct
 from ..data.scales import wild_labels
 from ..data.splits import as_times
 from ..estimation.sample import codes_of, read_verdicts
-from ..tables.columns import rows_of
-from ..tables.labels import RatingReader
+from ..tables.columns import RatingReader, rows_of
 from ..tables.table import Table
 from .reading import Reading
 
-# %% ../../nbs/api/workflows/measurements.ipynb #28208b77
+# %% ../../nbs/api/workflows/measurements.ipynb #2c576189
 def cells_of_columns(table: Table, names: Iterable[str]) -> pd.DataFrame:
     """These columns of the whole table, indexed by the rows' places in the file."""
     names = list(dict.fromkeys(names))
@@ -38,10 +37,7 @@ def cells_of_columns(table: Table, names: Iterable[str]) -> pd.DataFrame:
 def names_in(cells: pd.DataFrame, columns: Sequence[str]) -> Array:
     """One name for each row from these columns. It is empty if there are none."""
     parts = [
-        np.array(
-            [unicodedata.normalize("NFC", as_text(cell).strip()) for cell in cells[name].tolist()],
-            dtype=object,
-        )
+        by_distinct(lambda cell: unicodedata.normalize("NFC", as_text(cell).strip()), cells[name])
         for name in columns
     ]
     if len(parts) < 2:

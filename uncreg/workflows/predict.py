@@ -26,13 +26,11 @@ from ..encoders.choice import language_warning
 from ..models.fitted import FittedModel
 from ..models.predictor import Diagnostics, Predictor, stream_together
 from ..models.saving import open_models
-from ..tables.columns import Columns, rows_of
-from ..tables.labels import strings_of
+from ..tables.columns import Columns, rows_of, strings_of
 from ..tables.table import Table
-from ..tables.writers import strict_json
+from ..tables.writers import Writing, model_files, strict_json, types_of
 from ..tasks.task import Request
 from .reading import Reading
-from .writing import Writing, model_files, types_of
 
 # %% ../../nbs/api/workflows/predict.ipynb #3824182b
 def _times_of(table: Table, chunk: pd.DataFrame, column: tuple[str, ...]) -> Array:

@@ -19,8 +19,7 @@ from ..core.errors import UncregError, counted, first_few, warn
 from ..data.examples import Examples, by_item, input_keys, looks_like_ratings
 from ..models.fitted import FittedModel
 from ..selection.suspects import rater_table
-from ..tables.columns import Columns, read_examples
-from ..tables.labels import cells_of
+from ..tables.columns import Columns, cells_of, read_examples
 from ..tables.sources import FileOptions
 from ..tables.table import Table
 from ..tasks.evaluation import task_named

@@ -22,14 +22,13 @@ from ..data.rows import Rows
 from ..data.splits import row_keys
 from ..models.predictor import Predictor
 from ..models.saving import open_models
-from ..tables.columns import Columns, rows_of
-from ..tables.labels import strings_of
-from ..tables.numbers import parse_number
+from ..tables.cells import parse_number
+from ..tables.columns import Columns, rows_of, strings_of
 from ..tables.table import Table
+from ..tables.writers import Writing, types_of
 from .learning import confident_rows, rows_to_label
 from .measurements import DRAWN_BY_COLUMN, draw_record, has_names, names_in
 from .reading import Reading
-from .writing import Writing, types_of
 
 # %% ../../nbs/api/workflows/select.ipynb #56c138a9
 def _readable(table: Table, columns: Columns) -> tuple[Rows, Array]:
@@ -147,7 +146,7 @@ def random_draw(groups: Array, items: Array, labelled: Array, count: int, seed: 
     rows = rows.assign(rank=rows.groupby("group")["turn"].rank(method="dense"))
     return np.asarray(rows[rows["rank"] <= count].sort_values(["rank", "turn"], kind="stable").index)
 
-# %% ../../nbs/api/workflows/select.ipynb #05ae56c6
+# %% ../../nbs/api/workflows/select.ipynb #328781cb
 def _is_label(cell: object) -> bool:
     """Whether a cell holds something other than a blank or a mark such as `NA`."""
     try:
@@ -215,7 +214,7 @@ def draw_file(
 
     if set(present) & {*by, *drawn_by}:
         raise UncregError("Rows that have no label yet cannot be drawn by it. Draw by the judge's verdict.")
-    cells = pd.concat(table.chunks())
+    cells = pd.concat(table.chunks()).astype(object)
     source = table.find(SOURCE_COLUMN) if table.has(SOURCE_COLUMN) else SOURCE_COLUMN
     cells = cells.assign(**{name: None for name in (*added, source, DRAWN_BY_COLUMN) if name not in cells})
     labelled = cells[present].map(_is_label).any(axis=1) & ~cells[source].isin([PSEUDO, SELECTED])

@@ -19,7 +19,7 @@ _PROGRAM = """
 import pathlib, time
 import pandas as pd, pyarrow as pa
 from uncreg.tables.table import Table
-from uncreg.workflows.writing import Writing
+from uncreg.tables.writers import Writing
 started = time.process_time()
 {work}
 pathlib.Path("seconds").write_text(str(time.process_time() - started))
