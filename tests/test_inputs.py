@@ -14,7 +14,6 @@ from tokenizers import Tokenizer
 
 from uncreg import TextClassifier, TextRegressor, UncregError, UncregWarning, evaluate, load
 from uncreg.encoders.choice import MAX_TOKENS
-from uncreg.methods import quick
 from uncreg.workflows.learning import rows_to_label
 
 pytestmark = pytest.mark.filterwarnings("ignore::uncreg.UncregWarning")
@@ -194,11 +193,10 @@ def test_a_pool_of_few_distinct_numbers_gives_a_whole_batch_from_all_over():
     assert len(set(chosen)) == 50 and 300 < np.median(chosen) < 700
 
 
-def test_a_long_fit_says_so_first_and_names_the_fast_choice(monkeypatch, capsys):
-    monkeypatch.setattr(quick, "_seconds_per_character", lambda *_: 1 / 725)  # a second for each row
-    TextRegressor(encoder=TINY).fit(TRAIN.review + " " + "z" * 700, TRAIN.stars)
+def test_a_long_fit_says_so_first_and_names_the_fast_choice(capsys):
+    TextRegressor(encoder=TINY).fit(TRAIN.review + " " + "z" * 1700, TRAIN.stars)
     said = capsys.readouterr().err
-    assert "about 5 min" in said and "--encoder none" in said
+    assert "may take minutes" in said and "--encoder none" in said
 
 
 def test_space_around_a_text_and_the_encoding_of_an_accent_change_no_prediction():

@@ -113,7 +113,7 @@ def test_the_gaussian_density_matches_scipy():
 def test_the_measures_for_classes_and_kappa_match_scikit_learn():
     probabilities = LogisticRegression().fit(X, CLASSES).predict_proba(X)
     ours, guesses = (
-        class_measurer(ClassPrediction(probabilities), CLASSES, 0.9)(np.arange(600)),
+        class_measurer(ClassPrediction(probabilities), CLASSES, 0.9)(np.ones(600)),
         probabilities.argmax(1),
     )
     assert ours["nll"] == pytest.approx(log_loss(CLASSES, probabilities))

@@ -148,7 +148,7 @@ def test_a_large_body_is_refused_unread_and_no_rows_are_no_mistake(port):
     assert ask(port, {"rows": []}) == (200, {"predictions": [], "warnings": []})
 
 
-@pytest.mark.parametrize("limit", ["batching.MOST_WAITING_ROWS", "app.MOST_OPEN_REQUESTS"])
+@pytest.mark.parametrize("limit", ["service.MOST_WAITING_ROWS", "app.MOST_OPEN_REQUESTS"])
 def test_a_full_queue_answers_at_once_and_recovers(port, held, monkeypatch, limit):
     monkeypatch.setattr(f"uncreg.serving.{limit}", 1)
     with ThreadPoolExecutor() as pool:

@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy.special import betainc, rel_entr
-from scipy.stats import betabinom, binomtest
 
 from .evidence import design_effect
 from ..core.arrays import Array
@@ -104,11 +104,11 @@ def shortfall_p_value(coverage: float, rows: float, calibration_rows: float, lev
     """
     trials = max(round(rows), 1)
     shape = (calibration_rows + 1) * level, (calibration_rows + 1) * (1 - level)
-    return float(betabinom.cdf(round(coverage * trials), trials, *shape))
+    return float(scipy.stats.betabinom.cdf(round(coverage * trials), trials, *shape))
 
 # %% ../../nbs/api/calibration/checks.ipynb #fcf6847c
 def coverage_interval(coverage: float, rows: float) -> tuple[float, float]:
     """Wilson's 95% interval. Unlike the bootstrap's, it has a width when every row is covered."""
     trials = max(round(rows), 1)
-    low, high = binomtest(round(coverage * trials), trials).proportion_ci(method="wilson")
+    low, high = scipy.stats.binomtest(round(coverage * trials), trials).proportion_ci(method="wilson")
     return float(low), float(high)

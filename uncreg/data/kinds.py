@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['words_of', 'word_hash', 'Kind', 'members', 'describe', 'effects_in_words', 'Candidates', 'sharpened']
 
-# %% ../../nbs/api/data/kinds.ipynb #fc4c2281
+# %% ../../nbs/api/data/kinds.ipynb #b0bd2e60
 import math
 import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain
 
 import numpy as np
@@ -23,7 +24,7 @@ from ..core.storage import stored
 from .copies import UNSPACED
 from .rows import Rows
 
-# %% ../../nbs/api/data/kinds.ipynb #69f96fd4
+# %% ../../nbs/api/data/kinds.ipynb #11a611a0
 _WORD = re.compile(rf"[^\W{UNSPACED}]+|\S")
 
 
@@ -34,6 +35,20 @@ def words_of(text: str) -> list[str]:
 
 def word_hash(word: str) -> int:
     return zlib.crc32(word.encode(errors="replace"))
+
+
+@lru_cache(maxsize=8192)  # a fit asks several times for each text
+def _hashes(start: str) -> Array:
+    words = words_of(start.encode(errors="replace").decode())
+    return np.fromiter(map(zlib.crc32, map(str.encode, dict.fromkeys(words))), np.uint32)
+
+
+def _words(rows: Rows, column: int) -> tuple[Array, Array]:
+    """For each distinct word of each text in a column, its row and its hash."""
+    each = [_hashes(text[:5000]) for text in rows.texts[:, column]]
+    return np.repeat(np.arange(len(rows)), list(map(len, each))), np.concatenate(
+        [np.empty(0, np.uint32), *each]
+    )
 
 
 def _values(rows: Rows, source: str, column: int) -> Array:
@@ -64,14 +79,14 @@ class Kind:
 
 def members(kinds: Sequence[Kind], rows: Rows) -> Array:
     """(rows, kinds) Booleans for the kinds that each row is of."""
-    hashes = {
-        column: [set(map(word_hash, words_of(text))) for text in rows.texts[:, column]]
-        for column in {kind.column for kind in kinds if kind.source == "word"}
+    words = {
+        column: _words(rows, column) for column in {kind.column for kind in kinds if kind.source == "word"}
     }
-    found = np.empty((len(rows), len(kinds)), dtype=bool)
+    found = np.zeros((len(rows), len(kinds)), dtype=bool)
     for place, kind in enumerate(kinds):
         if kind.source == "word":
-            found[:, place] = [kind.low in each for each in hashes[kind.column]]
+            owners, hashes = words[kind.column]
+            found[owners[hashes == kind.low], place] = True
         else:
             values = _values(rows, kind.source, kind.column)
             found[:, place] = (kind.low <= values) & (values < kind.high)
@@ -109,7 +124,7 @@ def effects_in_words(
             sentences.append(f"{start.format(side)} {', and for '.join(names[:3])}.")
     return sentences
 
-# %% ../../nbs/api/data/kinds.ipynb #4a3d32b4
+# %% ../../nbs/api/data/kinds.ipynb #2fca51f5
 _QUANTILES = 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98
 _LEAST_ROWS, _MOST_FEATURES = 5, 50
 
@@ -143,15 +158,14 @@ def _single_values(
 ) -> tuple[sparse.csc_array, sparse.csc_array, list[Kind]]:
     """The same for a gap, a category or the words of a text, where each cell is a kind."""
     if source == "word":
-        words = [dict.fromkeys(words_of(text)) for text in rows.texts[:, column]]
-        owners = np.repeat(np.arange(len(rows)), list(map(len, words)))
-        cells, values = pd.factorize(np.array(list(chain.from_iterable(words)), dtype=object))
+        owners, each = _words(rows, column)
     else:
         each = _values(rows, source, column)
         owners = np.flatnonzero(each) if source == "gap" else np.arange(len(rows))
-        cells, values = pd.factorize(each[owners])
+        each = each[owners]
+    cells, values = pd.factorize(each)
     common = np.flatnonzero(np.bincount(cells) >= _LEAST_ROWS * (2 if source == "word" else 1))
-    codes = [float(word_hash(value) if source == "word" else value) for value in values[common]]
+    codes = values[common].astype(float).tolist()
     return (
         _indicators(owners, cells, len(rows), len(values))[:, common],
         sparse.csc_array(sparse.eye_array(len(common)) if len(common) else (0, 0)),

@@ -174,7 +174,7 @@ def as_used(encoder: EncoderId, prompt: str | None = None) -> EncoderId:
         prompt = modules.prompt or ("query: " if _is_e5(encoder, modules.folder or "") else None)
     return replace(encoder, prompt=prompt, poolings=modules.poolings)
 
-# %% ../../nbs/api/encoders/choice.ipynb #bcf9a070
+# %% ../../nbs/api/encoders/choice.ipynb #ec6a947f
 MAX_TOKENS = 8192
 NO_ENCODER = "none"
 
@@ -240,6 +240,8 @@ def choose_sources(
             )
         first = encoders[0] if encoders else inherited
         encoders[:1] = [replace(first, prompt=inherited.prompt if prompt is None else prompt)]
+    if texts.shape[1] == 1 and np.mean([len(text[:100].split()) > 3 for text in texts[:, 0]]) > 0.5:
+        encoders = [replace(each, depth=10) if each.name == DEFAULT_ENCODER else each for each in encoders]
     # With several, another may read what the first cannot.
     if not reason and len(encoders) == 1:
         check_language(encoders[0], texts)

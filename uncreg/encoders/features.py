@@ -29,7 +29,7 @@ from .ngrams import MAX_CHARACTERS, Ngrams, overlaps, sketch
 from .sentences import Encoded, OnDevice, largest, on_host
 from .tokens import CUT, Budget, join_notes, notes_by_row
 
-# %% ../../nbs/api/encoders/features.ipynb #ec7d7690
+# %% ../../nbs/api/encoders/features.ipynb #e8b64ecb
 EMPTY_FEATURE = "has an empty feature"
 MOST_LEVELS, STAND_INS = 256, 9
 
@@ -93,8 +93,10 @@ class Tabular:
             "numbers": np.hstack([centred, is_gap[:, self.has_gaps]]),
             "categories": np.hstack([np.empty((len(numbers), 0)), *marks]),
         }
-        flags = np.column_stack([is_gap.any(1), self.is_new(numbers).any(1)]).tolist()
-        return parts, [join_notes(EMPTY_FEATURE * gap, NEW_CATEGORY * new) for gap, new in flags]
+        notes = np.array(
+            ["", EMPTY_FEATURE, NEW_CATEGORY, join_notes(EMPTY_FEATURE, NEW_CATEGORY)], dtype=object
+        )
+        return parts, notes[is_gap.any(1) + 2 * self.is_new(numbers).any(1)].tolist()
 
     def stand_ins(self, numbers: Array) -> tuple[Array, Array]:
         """The rows with a gap of a kind that training lacked, and (STAND_INS, those rows, columns) ways to fill it."""
@@ -199,7 +201,7 @@ def text_vectors(matrix: Array, layout: Layout) -> list[Array]:
     )  # there is one product fewer than there are texts
     return np.hsplit(part["both"], part["both"].shape[1] // width)
 
-# %% ../../nbs/api/encoders/features.ipynb #83ea89d9
+# %% ../../nbs/api/encoders/features.ipynb #978dc57f
 _shared: ContextVar[dict[Any, list[Encoded]]] = ContextVar("shared")
 
 
@@ -216,7 +218,15 @@ def sharing_vectors() -> Iterator[None]:
 def _encoded(encoder: EncoderId, texts: Array, device: str | None, max_tokens: int) -> list[Encoded]:
     """The encoding of (rows, columns) texts, row by row."""
     flat, with_tokens, known = texts.ravel().tolist(), texts.shape[1] > 1, _shared.get({})
-    key = encoder.revision, encoder.prompt, encoder.poolings, max_tokens, with_tokens, tuple(flat)
+    key = (
+        encoder.revision,
+        encoder.prompt,
+        encoder.poolings,
+        encoder.depth,
+        max_tokens,
+        with_tokens,
+        tuple(flat),
+    )
     if key in known:
         return known[key]
     if isinstance(encoder, ExportedEncoder):
@@ -253,7 +263,7 @@ def _encoder_blocks(
     matches = [match(*pair, partial(_to_device, encoder, device)) for pair in combinations(columns, 2)]
     return pair_blocks(*finals) | {"match": np.hstack(matches)}, notes
 
-# %% ../../nbs/api/encoders/features.ipynb #79a85d3f
+# %% ../../nbs/api/encoders/features.ipynb #70584bcc
 EMPTY_TEXT = "has an empty text"
 
 
@@ -293,7 +303,9 @@ class Featurizer:
     def __call__(self, rows: Rows, device: str | None, folds: Array | None = None) -> Features:
         """The features of a chunk of rows. Training rows give their `folds` among the n-grams' regressions."""
         parts, lengths = dict[str, Array](), lengths_of(rows.texts)
-        notes: list[Sequence[str]] = [[EMPTY_TEXT * (0 in row) for row in lengths.tolist()]]
+        notes: list[Sequence[str]] = [
+            np.array(["", EMPTY_TEXT], dtype=object)[(lengths == 0).any(1) * 1].tolist()
+        ]
         for number, encoder in enumerate(self.encoders, 1):
             own, own_notes = _encoder_blocks(encoder, rows.texts, device, self.max_tokens)
             parts |= {name if number == 1 else f"{name} {number}": part for name, part in own.items()}

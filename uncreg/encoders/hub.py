@@ -23,7 +23,7 @@ from ..core.files import sha256_of
 from ..core.storage import stored
 from .sentences import ACTIVATIONS, POOLINGS, Layer
 
-# %% ../../nbs/api/encoders/hub.ipynb #a2710da0
+# %% ../../nbs/api/encoders/hub.ipynb #9ff2b2d9
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_ENCODER = "intfloat/e5-small-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -46,6 +46,8 @@ class EncoderId:
         With None, a frozen encoder takes the default that it declares, and a trained one takes none.
     poolings : tuple of str
         Names in `POOLINGS`. With none, a frozen encoder pools as its files say.
+    depth : int
+        A frozen encoder stops after this many layers. With 0 it runs them all.
     """
 
     name: str
@@ -53,6 +55,7 @@ class EncoderId:
     languages: tuple[str, ...] = ()
     prompt: str | None = None
     poolings: tuple[str, ...] = ()
+    depth: int = 0
 
     @property
     def is_local(self) -> bool:
@@ -218,7 +221,7 @@ def _weights(encoder: EncoderId, folder: str) -> dict[str, Array]:
         raise OSError(f"the weights of its module {folder} are missing.")
     return {name: weight.float().numpy() for name, weight in load_state_dict(str(path)).items()}
 
-# %% ../../nbs/api/encoders/hub.ipynb #a5d8b146
+# %% ../../nbs/api/encoders/hub.ipynb #251177fa
 @dataclass(frozen=True)
 class Modules:
     """How an encoder is put together.
@@ -346,8 +349,8 @@ def _read_modules(encoder: EncoderId) -> Modules:
 @lru_cache(maxsize=8)
 def modules_of(encoder: EncoderId) -> Modules:
     """The description of an encoder. It is read once, however the encoder is used."""
-    if encoder.prompt is not None or encoder.poolings:
-        return modules_of(replace(encoder, prompt=None, poolings=()))
+    if encoder.prompt is not None or encoder.poolings or encoder.depth:
+        return modules_of(replace(encoder, prompt=None, poolings=(), depth=0))
     if encoder.is_local and Path(encoder.name).is_file():
         raise UncregError(
             f"{encoder.name} is a file. Only decomposable-attention and esim read a file of word vectors; give the encoder's folder."

@@ -223,7 +223,7 @@ def positions_of(config: Any, default: int) -> int:
     positions: int = getattr(config, "max_position_embeddings", -1)
     return positions if positions > 0 else default
 
-# %% ../../nbs/api/encoders/pytorch.ipynb #6fbee88b
+# %% ../../nbs/api/encoders/pytorch.ipynb #e592e1db
 def as_tensors(batch: dict[str, Array], device: torch.device) -> dict[str, Tensor]:
     """A padded batch, on a device."""
     return {name: torch.from_numpy(values).to(device) for name, values in batch.items()}
@@ -253,7 +253,7 @@ class TorchRuntime:
 
 
 def _frozen(encoder: EncoderId, device: torch.device, precision: str) -> TorchRuntime:
-    transformer = load_transformer(encoder).requires_grad_(False).eval()
+    transformer = load_transformer(encoder, encoder.depth).requires_grad_(False).eval()
     for module in transformer.modules():
         if precision == "bf16" and isinstance(module, nn.Linear):
             module.to(torch.bfloat16)
@@ -300,7 +300,7 @@ def load_sentence_encoder(
         modules.pools_prompt,
     )
 
-# %% ../../nbs/api/encoders/pytorch.ipynb #a086a29f
+# %% ../../nbs/api/encoders/pytorch.ipynb #b2a7f634
 _LOADING = threading.Lock()  # so that threads which start together load one copy
 
 
@@ -315,6 +315,7 @@ class _Weights:
     device: torch.device
     precision: str
     poolings: tuple[str, ...]
+    depth: int
     source: EncoderId = field(compare=False)
 
 
@@ -339,13 +340,15 @@ class Reading:
     def _weights(self) -> _Weights:
         source = replace(self.encoder, prompt=None)
         poolings = source.poolings or modules_of(source).poolings
-        return _Weights(source.revision, self.device, precision_of(self.device), poolings, source)
+        return _Weights(
+            source.revision, self.device, precision_of(self.device), poolings, source.depth, source
+        )
 
     def keys(self, texts: Sequence[str], with_tokens: bool) -> dict[str, bytes]:
         """Each distinct text's key in the cache."""
         weights = self._weights
         choices = weights.revision, weights.precision, weights.poolings, self.encoder.prompt, self.max_tokens
-        prefix = json.dumps([3, *choices, with_tokens])
+        prefix = json.dumps([3, *choices, weights.depth, with_tokens])
         return {
             text: hashlib.blake2b((prefix + text).encode(errors="replace"), digest_size=16).digest()
             for text in texts

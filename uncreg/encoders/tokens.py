@@ -6,13 +6,14 @@
 __all__ = ['CUT', 'UNREADABLE', 'Ids', 'Inputs', 'join_notes', 'notes_by_row', 'Template', 'fair_shares', 'Tokenizer',
            'split_with', 'Sequences', 'by_length', 'NoMemoryError', 'needs_memory', 'Budget']
 
-# %% ../../nbs/api/encoders/tokens.ipynb #105e9715
+# %% ../../nbs/api/encoders/tokens.ipynb #18647586
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import starmap
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -21,7 +22,7 @@ from ..core.arrays import Array, blocks
 from ..core.errors import UncregError
 from ..core.storage import stored
 
-# %% ../../nbs/api/encoders/tokens.ipynb #eb7940d9
+# %% ../../nbs/api/encoders/tokens.ipynb #80c4fc4c
 CUT = "cut to the encoder's window"
 UNREADABLE = "has characters that the encoder does not know"
 
@@ -34,7 +35,7 @@ def join_notes(*notes: str) -> str:
 
 def notes_by_row(columns: Iterable[Any]) -> Array:
     """One note for each row, from several columns of notes."""
-    return np.array([join_notes(*row) for row in zip(*columns, strict=True)], dtype=object)
+    return np.array(list(starmap(join_notes, zip(*columns, strict=True))), dtype=object)
 
 # %% ../../nbs/api/encoders/tokens.ipynb #0494c815
 Ids: TypeAlias = list[int]

@@ -15,9 +15,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
-from scipy.stats import rankdata
 
-from ..core.arrays import Array
+from ..core.arrays import Array, ranks_of
 from ..core.errors import UncregError, check_share, counted, first_few, warn
 from .designs import group_mean
 from .differences import Differences, by_unit, compare, correlations
@@ -56,7 +55,7 @@ def random_draw_p_value(group: Group) -> float:
         if rows.known.all() or not rows.known.any():
             continue
         strata = np.zeros(len(rows.items), dtype=int) if rows.strata is None else pd.factorize(rows.strata)[0]
-        sizes, ranks = np.bincount(strata), rankdata(column[~np.isnan(column)])
+        sizes, ranks = np.bincount(strata), ranks_of(column[~np.isnan(column)])
         rates = np.bincount(strata, rows.known) / sizes
         surplus = rows.known - rates[strata]
         together = 1.0

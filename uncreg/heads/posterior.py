@@ -83,7 +83,7 @@ class Spectrum:
         """The (size, outputs) weights on the basis, for one λ for each output."""
         return np.asarray(self.projection @ (self.moments / (self.eigenvalues[:, None] + prior_precisions)))
 
-# %% ../../nbs/api/heads/posterior.ipynb #485c4112
+# %% ../../nbs/api/heads/posterior.ipynb #11267db9
 @stored("posterior")
 @dataclass(frozen=True)
 class Posterior:
@@ -116,7 +116,7 @@ class Posterior:
         values, prior = self.basis(features)
         # Rounding is magnified by 1 / λ, so single precision is used only where it is both safe and worth it.
         single = self.prior_precision >= 0.1 and len(self.eigenvalues) > 1000
-        squares = ((values.astype(np.float32) if single else values) @ self.projection).astype(float) ** 2
+        squares = np.square((values.astype(np.float32) if single else values) @ self.projection, dtype=float)
         missed = np.maximum(prior - squares.sum(1), 0)
         variance_ratio = (
             squares @ (1 / (self.eigenvalues + self.prior_precision)) + missed / self.prior_precision

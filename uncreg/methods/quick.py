@@ -9,9 +9,7 @@ __all__ = ['fit_featurizer', 'announce_long_fit', 'weigh_sources', 'blend_guess'
 # %% ../../nbs/api/methods/quick.ipynb #cf175264
 import math
 import sys
-import time
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -20,7 +18,6 @@ import scipy
 
 from ..core.arrays import Array, DiskMatrix, Matrix, blocks
 from ..core.cache import scratch_file
-from ..core.parallel import parallel_map
 from ..core.storage import stored
 from ..data.examples import PSEUDO, Examples
 from ..data.rows import Rows
@@ -67,34 +64,12 @@ def fit_featurizer(job: Job) -> tuple[Featurizer, Array]:
     tabular = Tabular.fit(rows) if rows.numbers.shape[1] else None
     return Featurizer(sources.encoders, sources.max_tokens, ngrams, length_range, tabular), folds
 
-# %% ../../nbs/api/methods/quick.ipynb #3452f544
-def _seconds_per_character(featurizer: Featurizer, device: str | None, sample: Rows) -> float:
-    """The faster of two tries, since one of them may have to load the encoder."""
-    rates = []
-    for half in sample[::2], sample[1::2]:
-        started = time.monotonic()
-        featurizer(half, device)
-        rates.append((time.monotonic() - started) / lengths_of(half.texts).sum())
-    return float(min(rates))
-
-
+# %% ../../nbs/api/methods/quick.ipynb #75a47c99
 def announce_long_fit(job: Job) -> None:
-    """Say on standard error if encoding will take over a minute."""
-    rows = job.train.rows
-    characters = lengths_of(rows.texts).sum()
-    if not job.sources or not job.sources.encoders or characters < 200_000 or len(rows) < 100:
-        return
-    probe = partial(
-        _seconds_per_character, Featurizer(job.sources.encoders, job.sources.max_tokens), job.device
-    )
-    [rate] = parallel_map(probe, [rows[np.linspace(0, len(rows) - 1, 40).astype(int)]])
-    if (minutes := rate * characters / 60) > 1:
-        print(
-            f"Encoding {len(rows):,} rows will take about {minutes:.0f} min on one machine. "
-            "For a rougher answer in seconds, fit with --encoder none.",
-            file=sys.stderr,
-            flush=True,
-        )
+    """Say on standard error if there is so much text that a processor needs over a minute to encode it."""
+    if job.sources and job.sources.encoders and lengths_of(job.train.rows.texts).sum() > 500_000:
+        advice = "For a rougher answer in seconds, fit with --encoder none."
+        print(f"Encoding {len(job.train):,} rows may take minutes without a GPU. {advice}", file=sys.stderr)
 
 # %% ../../nbs/api/methods/quick.ipynb #f8d7ad9b
 def weigh_sources(job: Job, features: Matrix, layout: Layout) -> tuple[Scaling, dict[str, float]]:
@@ -170,7 +145,7 @@ def head_outputs(
         **more,
     )
 
-# %% ../../nbs/api/methods/quick.ipynb #6485bdec
+# %% ../../nbs/api/methods/quick.ipynb #fdf78f81
 @stored("quick")
 @dataclass(frozen=True)
 class Quick:
@@ -213,7 +188,8 @@ class Quick:
                 unseen += variances
         if features.guess is not None:
             means[:, : features.guess.shape[1]] += features.guess
-        distances = self.novelty.distances(_views(features.matrix, self.layout, self.posterior.basis.scaling))
+        views = _views(features.matrix, self.layout, self.posterior.basis.scaling)
+        distances = self.novelty.distances(views, whole=self.difficulty.texts if self.difficulty else 0)
         if self.difficulty:
             means, signs = means[:, :-1], self.difficulty(means[:, -1], distances)
         return head_outputs(
@@ -262,7 +238,7 @@ def _fit_categories(
         found.append(category)
     return replace(head, means=means), tuple(found), unseen
 
-# %% ../../nbs/api/methods/quick.ipynb #15d4abb6
+# %% ../../nbs/api/methods/quick.ipynb #8a3e7a49
 def _fit_difficulty(
     head: Head,
     held_out: Outputs,
@@ -280,7 +256,7 @@ def _fit_difficulty(
     difficulty, signs = Difficulty(errors / (errors.mean() or 1), len(text_vectors(features[:1], layout))), []
     for block in blocks(len(labels), 1024):
         is_related = job.groups[block, None] == job.groups[references]
-        distances = novelty.distances(text_vectors(features[block], layout))
+        distances = novelty.distances(text_vectors(features[block], layout), whole=difficulty.texts)
         signs.append(
             difficulty(head.means[block, -1], [np.where(is_related, np.inf, each) for each in distances])
         )

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['RESAMPLES', 'Measurer', 'bootstrap', 'compared', 'measurer', 'score_baseline', 'class_baseline', 'against_raters']
 
-# %% ../../nbs/api/metrics/bootstrap.ipynb #cb625446
+# %% ../../nbs/api/metrics/bootstrap.ipynb #2277b24e
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..core.arrays import Array
+from ..core.arrays import Array, blocks, weighted_mean
 from ..data.scales import find_steps
 from . import regression
 from .classification import class_measurer
@@ -21,28 +21,30 @@ from ..predictions.classes import ClassPrediction
 from ..predictions.distributions import marginal
 from ..predictions.scores import Prediction
 
-# %% ../../nbs/api/metrics/bootstrap.ipynb #6b87ecca
+# %% ../../nbs/api/metrics/bootstrap.ipynb #95b3df24
 RESAMPLES = 200, 1000  # for the largest files, and for small ones
 
 
 def _draws(rows: int, groups: Array | None, resamples: int, seed: int) -> Iterator[Array]:
+    """(resamples, rows) counts, a few resamples at a time."""
     random = np.random.default_rng(seed)
     _, group = np.unique(np.arange(rows) if groups is None else groups, return_inverse=True)
     count = group.max() + 1
-    for _ in range(resamples if count > 1 else 0):
-        times = np.bincount(random.integers(count, size=count), minlength=count)
-        yield np.repeat(np.arange(rows), times[group])
+    for block in blocks(resamples if count > 1 else 0, 100_000 // rows + 1):
+        size = block.stop - block.start
+        drawn = random.integers(count, size=(size, count)) + count * np.arange(size)[:, None]
+        yield np.bincount(drawn.ravel(), minlength=size * count).reshape(size, count)[:, group].astype(float)
 
-# %% ../../nbs/api/metrics/bootstrap.ipynb #6d75c3ca
+# %% ../../nbs/api/metrics/bootstrap.ipynb #757560dc
 def bootstrap(
-    measure: Callable[[Array], Mapping[str, float]], rows: int, groups: Array | None = None, seed: int = 0
+    measure: Callable[[Array], Mapping[str, Any]], rows: int, groups: Array | None = None, seed: int = 0
 ) -> dict[str, tuple[float, float]]:
     """95% percentile intervals, from 1,000 resamples, or as few as 200 for large files.
 
     Parameters
     ----------
     measure : callable
-        From an array of row numbers to a dict of named values.
+        From (resamples, rows) counts to named values, one for each resample.
     rows : int
     groups : ndarray of shape (rows,), optional
         Rows with the same value are drawn together.
@@ -58,17 +60,18 @@ def bootstrap(
     results = [measure(drawn) for drawn in _draws(rows, groups, resamples, seed)]
     intervals = {}
     for name in results[0] if results else ():
-        values = [result[name] for result in results if math.isfinite(result[name])]
+        values = np.hstack([result[name] for result in results])
+        values = values[np.isfinite(values)]
         low, high = (
             np.quantile(values, [0.025, 0.975]) if len(values) >= 0.9 * resamples else (math.nan, math.nan)
         )
         intervals[name] = (float(low), float(high))
     return intervals
 
-# %% ../../nbs/api/metrics/bootstrap.ipynb #0f11f47a
+# %% ../../nbs/api/metrics/bootstrap.ipynb #d96b340e
 def compared(
-    ours: Callable[[Array], dict[str, float]],
-    theirs: Callable[[Array], dict[str, float]],
+    ours: Callable[[Array], dict[str, Any]],
+    theirs: Callable[[Array], dict[str, Any]],
     rows: int,
     groups: Array | None = None,
 ) -> dict[str, Any]:
@@ -77,7 +80,7 @@ def compared(
     Parameters
     ----------
     ours, theirs : callable
-        From row numbers to each model's measures.
+        From counts of the rows to each model's measures.
     rows : int
     groups : ndarray of shape (rows,), optional
 
@@ -87,26 +90,26 @@ def compared(
         Their measures by name, ours less theirs under `difference`, and its `intervals`.
     """
 
-    def difference(drawn: Array) -> dict[str, float]:
+    def difference(drawn: Array) -> dict[str, Any]:
         other = theirs(drawn)
         return {name: value - other.get(name, math.nan) for name, value in ours(drawn).items()}
 
-    everything = np.arange(rows)
+    everything = np.ones(rows)
     return {
         **theirs(everything),
         "difference": difference(everything),
         "intervals": bootstrap(difference, rows, groups),
     }
 
-# %% ../../nbs/api/metrics/bootstrap.ipynb #40591752
-Measurer: TypeAlias = Callable[[Array], dict[str, float]]
+# %% ../../nbs/api/metrics/bootstrap.ipynb #a20cf65a
+Measurer: TypeAlias = Callable[[Array], dict[str, Any]]
 
 
 def _level_measurer(prediction: Prediction, labels: Array) -> Measurer:
     """The graders' measures, for labels in steps. The model's grade is the level nearest to its mean."""
     levels = find_steps(labels) if prediction.levels is None else prediction.levels
     if levels is None:
-        return lambda rows: {}
+        return lambda counts: {}
     grades, truth = nearest_level(prediction.mean, levels), nearest_level(labels, levels)
     probabilities = prediction.probabilities
     scores = (
@@ -114,56 +117,54 @@ def _level_measurer(prediction: Prediction, labels: Array) -> Measurer:
         if probabilities is None
         else ranked_probability_scores(probabilities, truth)
     )
-    return lambda rows: agreement(grades[rows], truth[rows]) | {"rps": float(scores[rows].mean())}
+    return lambda counts: agreement(grades, truth, counts) | {"rps": weighted_mean(scores, counts)}
 
-# %% ../../nbs/api/metrics/bootstrap.ipynb #13efcf7e
+# %% ../../nbs/api/metrics/bootstrap.ipynb #2ae83921
 _SPREAD = "nll", "nlpd", "cal", "shp", "crps", "aurc", "coverage", "width", "interval_score"
 
 
 def measurer(
     prediction: Prediction, labels: Array, level: float, bounds: tuple[Array, Array] | None = None
 ) -> Measurer:
-    """A function from row numbers to every measure on those rows. Measures that need a spread are NaN without one."""
+    """A function from counts of the rows to every measure. Measures that need a spread are NaN without one."""
     bounds = bounds or (None if prediction.std is None else prediction.interval(level))
-    bare = Prediction(prediction.mean, prediction.std)
     on_levels, each_row = _level_measurer(prediction, labels), {}
     if prediction.std is not None:
         each_row = {
             "nll": regression.surprise(prediction, labels),
             "crps": prediction.distribution.crps(labels),
+            "shp": prediction.std,
         }
 
-    def measure(rows: Array) -> dict[str, float]:
-        part, truth = bare[rows], labels[rows]
+    def measure(counts: Array) -> dict[str, Any]:
         found = {
-            "r": regression.pearson(part, truth),
-            "spearman": regression.spearman(part, truth),
-            "rmse": regression.rmse(part, truth),
+            "r": regression.pearson(prediction, labels, counts),
+            "spearman": regression.spearman(prediction, labels, counts),
+            "rmse": regression.rmse(prediction, labels, counts),
         }
         found |= dict.fromkeys(_SPREAD, math.nan)
-        if part.std is not None:
-            found |= {name: getattr(regression, name)(part, truth) for name in ("nlpd", "cal", "aurc")}
-            found |= {name: float(values[rows].mean()) for name, values in each_row.items()}
-            found["shp"] = regression.shp(part)
+        if prediction.std is not None:
+            found |= {
+                name: getattr(regression, name)(prediction, labels, counts)
+                for name in ("nlpd", "cal", "aurc")
+            }
+            found |= {name: weighted_mean(values, counts) for name, values in each_row.items()}
         if bounds is not None:
-            lower, upper = bounds[0][rows], bounds[1][rows]
-            found["coverage"], found["width"] = (
-                regression.coverage(lower, upper, truth),
-                regression.width(lower, upper),
-            )
-            found["interval_score"] = regression.interval_score(lower, upper, truth, level)
-        return found | on_levels(rows)
+            found["coverage"] = regression.coverage(*bounds, labels, counts)
+            found["width"] = regression.width(*bounds, counts)
+            found["interval_score"] = regression.interval_score(*bounds, labels, level, counts)
+        return found | on_levels(counts)
 
     return measure
 
-# %% ../../nbs/api/metrics/bootstrap.ipynb #16f32dc3
+# %% ../../nbs/api/metrics/bootstrap.ipynb #3ffe40cf
 def score_baseline(labels: Array, level: float, levels: Array | None = None) -> dict[str, float]:
     """The measures of giving every row the mean, the spread and the central interval of the (rows,) labels."""
     rows = len(labels)
     lower, upper = (np.full(rows, end) for end in np.quantile(labels, [0.5 - level / 2, 0.5 + level / 2]))
     frequencies = None if levels is None else marginal(labels, levels, rows)
     guess = Prediction(np.full(rows, labels.mean()), labels.std(), given=frequencies, levels=levels)
-    return measurer(guess, labels, level, (lower, upper))(np.arange(rows))
+    return measurer(guess, labels, level, (lower, upper))(np.ones(rows))
 
 
 def class_baseline(labels: Array, classes: tuple[str, ...], level: float) -> dict[str, float]:
@@ -171,7 +172,7 @@ def class_baseline(labels: Array, classes: tuple[str, ...], level: float) -> dic
     names = sorted({*labels, *classes})
     frequencies = [np.mean(labels == name) for name in names]
     guess = ClassPrediction(np.tile(frequencies, (len(labels), 1)), names)
-    return class_measurer(guess, labels, level)(np.arange(len(labels)))
+    return class_measurer(guess, labels, level)(np.ones(len(labels)))
 
 # %% ../../nbs/api/metrics/bootstrap.ipynb #c48d9030
 def against_raters(prediction: Prediction, ratings: Array, levels: Array | None) -> dict[str, float]:

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['confidence_bins', 'reliability', 'ece', 'ece_of_a_perfect_model', 'errors_by_confidence', 'class_measurer']
 
-# %% ../../nbs/api/metrics/classification.ipynb #7e8a3561
+# %% ../../nbs/api/metrics/classification.ipynb #10caca25
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, running_mean
+from ..core.arrays import Array, mean_up_to, plain, running_mean, weighted_mean
 from ..predictions.classes import ClassPrediction
 
 # %% ../../nbs/api/metrics/classification.ipynb #8c255a26
@@ -62,7 +63,16 @@ def ece_of_a_perfect_model(confidence: Array, percentile: float = 95) -> float:
         )
     )
 
-# %% ../../nbs/api/metrics/classification.ipynb #c12377a7
+# %% ../../nbs/api/metrics/classification.ipynb #e3d26308
+def _resampled_ece(confidence: Array, right: Array, equal_mass: bool, counts: Array) -> Any:
+    each_row = 100 * (confidence - right)[:, None] * np.eye(10)[confidence_bins(confidence, equal_mass)]
+    gaps = counts @ each_row / counts.sum(-1, keepdims=True)
+    if counts.ndim == 1:
+        return float(np.abs(gaps).sum())
+    errors = gaps - (whole := each_row.mean(0))
+    return np.maximum(np.abs(whole).sum() + np.sign(errors @ np.sign(whole)) * np.abs(errors).sum(1), 0)
+
+# %% ../../nbs/api/metrics/classification.ipynb #fdb84d5a
 def errors_by_confidence(confidence: Array, right: Array) -> tuple[Array, Array]:
     """The share of rows kept, surest first, and the error rate among them. Tied rows share their errors."""
     return running_mean(~right, -confidence)
@@ -70,8 +80,8 @@ def errors_by_confidence(confidence: Array, right: Array) -> tuple[Array, Array]
 
 def class_measurer(
     prediction: ClassPrediction, labels: Array, level: float, sets: Array | None = None
-) -> Callable[[Array], dict[str, float]]:
-    """A function from row numbers to every measure on those rows.
+) -> Callable[[Array], dict[str, Any]]:
+    """A function from counts of the rows to every measure on those rows.
 
     Parameters
     ----------
@@ -95,13 +105,13 @@ def class_measurer(
             "set_size": sets.sum(1),
         }
 
-    def measure(rows: Array) -> dict[str, float]:
-        hits, either = (truth[rows] & guess[rows]).sum(0), truth[rows].sum(0) + guess[rows].sum(0)
-        return {name: float(values[rows].mean()) for name, values in per_row.items()} | {
-            "macro_f1": float(np.mean(2 * hits[either > 0] / either[either > 0])),
-            "ece": ece(confidence[rows], right[rows]),
-            "ece_mass": ece(confidence[rows], right[rows], equal_mass=True),
-            "aurc": float(errors_by_confidence(confidence[rows], right[rows])[1].mean()),
+    def measure(counts: Array) -> dict[str, Any]:
+        hits, either = counts @ (truth & guess), counts @ (1.0 * truth + guess)
+        return {name: weighted_mean(values, counts) for name, values in per_row.items()} | {
+            "macro_f1": plain((2 * hits / np.maximum(either, 1)).sum(-1) / (either > 0).sum(-1)),
+            "ece": _resampled_ece(confidence, right, False, counts),
+            "ece_mass": _resampled_ece(confidence, right, True, counts),
+            "aurc": weighted_mean(mean_up_to(1.0 * ~right, -confidence, counts), counts),
         }
 
     return measure

@@ -7,39 +7,42 @@ __all__ = ['pearson', 'spearman', 'rmse', 'cal', 'nlpd', 'surprise', 'nll', 'shp
            'interval_score', 'risk_coverage', 'aurc', 'nearest_level', 'agreement', 'rating_pairs',
            'ranked_probability_scores', 'prmse']
 
-# %% ../../nbs/api/metrics/regression.ipynb #28b96aed
+# %% ../../nbs/api/metrics/regression.ipynb #d10e6ded
 import math
+from typing import Any
 
 import numpy as np
-import scipy
 from scipy.special import ndtri
 
-from ..core.arrays import Array, running_mean
+from ..core.arrays import Array, Counts, mean_up_to, plain, ranks_of, running_mean, weighted_mean
 from ..predictions.scores import Prediction
 
-# %% ../../nbs/api/metrics/regression.ipynb #84bc40f3
-def _correlation(first: Array, second: Array) -> float:
-    if np.ptp(first) == 0 or np.ptp(second) == 0:
-        return math.nan
-    return float(np.corrcoef(first, second)[0, 1])
+# %% ../../nbs/api/metrics/regression.ipynb #d58df61b
+def _correlation(first: Array, second: Array, counts: Counts = None) -> Any:
+    first, second = (each - np.mean(each) for each in (first, second))
+    x, y = weighted_mean(first, counts), weighted_mean(second, counts)
+    xx, yy, xy = (weighted_mean(each, counts) for each in (first**2, second**2, first * second))
+    variances = np.subtract(xx, x**2) * (yy - y**2)
+    is_constant = variances <= 1e-12 * xx * yy
+    return plain(np.where(is_constant, np.nan, (xy - x * y) / np.sqrt(np.where(is_constant, 1, variances))))
 
 
-def pearson(prediction: Prediction, labels: Array) -> float:
+def pearson(prediction: Prediction, labels: Array, counts: Counts = None) -> Any:
     """Pearson's r between the means and the labels."""
-    return _correlation(prediction.mean, labels)
+    return _correlation(prediction.mean, labels, counts)
 
 
-def spearman(prediction: Prediction, labels: Array) -> float:
+def spearman(prediction: Prediction, labels: Array, counts: Counts = None) -> Any:
     """Pearson's r between their ranks."""
-    return _correlation(scipy.stats.rankdata(prediction.mean), scipy.stats.rankdata(labels))
+    return _correlation(ranks_of(prediction.mean, counts), ranks_of(labels, counts), counts)
 
 
-def rmse(prediction: Prediction, labels: Array) -> float:
+def rmse(prediction: Prediction, labels: Array, counts: Counts = None) -> Any:
     """The root of the mean squared error."""
-    return math.sqrt(np.mean((labels - prediction.mean) ** 2))
+    return weighted_mean((labels - prediction.mean) ** 2, counts) ** 0.5
 
-# %% ../../nbs/api/metrics/regression.ipynb #110f6410
-def cal(prediction: Prediction, labels: Array) -> float:
+# %% ../../nbs/api/metrics/regression.ipynb #d3c25516
+def cal(prediction: Prediction, labels: Array, counts: Counts = None) -> Any:
     """The calibration error of Gaussian predictions.
 
     Parameters
@@ -53,15 +56,16 @@ def cal(prediction: Prediction, labels: Array) -> float:
     float
         0 is perfect, and 1.78 the worst.
     """
-    levels = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
-    observed = np.mean(prediction.standardize(labels)[:, None] <= ndtri(levels), axis=0)
-    return float(np.sum((levels - observed) ** 2))
+    z = prediction.standardize(labels)
+    return sum(
+        (level - weighted_mean(z <= ndtri(level), counts)) ** 2 for level in (0.05, 0.25, 0.5, 0.75, 0.95)
+    )
 
-# %% ../../nbs/api/metrics/regression.ipynb #0e03b8f6
-def nlpd(prediction: Prediction, labels: Array) -> float:
+# %% ../../nbs/api/metrics/regression.ipynb #55102389
+def nlpd(prediction: Prediction, labels: Array, counts: Counts = None) -> Any:
     """The Gaussian negative log-likelihood, less 0.919."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        return float(np.mean(prediction.standardize(labels) ** 2 / 2 + np.log(prediction.std)))
+        return weighted_mean(prediction.standardize(labels) ** 2 / 2 + np.log(prediction.std), counts)
 
 
 def surprise(prediction: Prediction, labels: Array) -> Array:
@@ -114,18 +118,18 @@ def crps(prediction: Prediction, labels: Array) -> float:
     """The CRPS of the prediction's own distribution. With no spread it is the mean absolute error."""
     return float(prediction.distribution.crps(labels).mean())
 
-# %% ../../nbs/api/metrics/regression.ipynb #4da0e697
-def coverage(lower: Array, upper: Array, labels: Array) -> float:
+# %% ../../nbs/api/metrics/regression.ipynb #41827b48
+def coverage(lower: Array, upper: Array, labels: Array, counts: Counts = None) -> Any:
     """The share of labels inside their interval, ends included."""
-    return float(np.mean((lower <= labels) & (labels <= upper)))
+    return weighted_mean((lower <= labels) & (labels <= upper), counts)
 
 
-def width(lower: Array, upper: Array) -> float:
+def width(lower: Array, upper: Array, counts: Counts = None) -> Any:
     """The mean width of the intervals."""
-    return float(np.mean(upper - lower))
+    return weighted_mean(upper - lower, counts)
 
 
-def interval_score(lower: Array, upper: Array, labels: Array, level: float) -> float:
+def interval_score(lower: Array, upper: Array, labels: Array, level: float, counts: Counts = None) -> Any:
     """The mean width, plus a charge for misses. Lower is better.
 
     Parameters
@@ -135,9 +139,9 @@ def interval_score(lower: Array, upper: Array, labels: Array, level: float) -> f
         The share of labels that the intervals were meant to hold.
     """
     outside = np.maximum(lower - labels, 0) + np.maximum(labels - upper, 0)
-    return width(lower, upper) + 2 / (1 - level) * float(np.mean(outside))
+    return weighted_mean(upper - lower + 2 / (1 - level) * outside, counts)
 
-# %% ../../nbs/api/metrics/regression.ipynb #6bc5f5d4
+# %% ../../nbs/api/metrics/regression.ipynb #9c4de750
 def risk_coverage(prediction: Prediction, labels: Array) -> tuple[Array, Array]:
     """The risk-coverage curve.
 
@@ -150,17 +154,17 @@ def risk_coverage(prediction: Prediction, labels: Array) -> tuple[Array, Array]:
     return kept, np.sqrt(squared)
 
 
-def aurc(prediction: Prediction, labels: Array) -> float:
+def aurc(prediction: Prediction, labels: Array, counts: Counts = None) -> Any:
     """The area under the risk-coverage curve; it equals the RMSE when the spread says nothing."""
-    return float(np.mean(risk_coverage(prediction, labels)[1]))
+    return weighted_mean(np.sqrt(mean_up_to((labels - prediction.mean) ** 2, prediction.std, counts)), counts)
 
-# %% ../../nbs/api/metrics/regression.ipynb #e0bc8f18
+# %% ../../nbs/api/metrics/regression.ipynb #0e9bc6eb
 def nearest_level(values: Array, levels: Array) -> Array:
     """The number, from 0, of the level nearest to each value."""
     return np.asarray(np.searchsorted((levels[1:] + levels[:-1]) / 2, values))
 
 
-def agreement(first: Array, second: Array) -> dict[str, float]:
+def agreement(first: Array, second: Array, counts: Counts = None) -> dict[str, Any]:
     """How well two graders agree.
 
     Parameters
@@ -173,12 +177,12 @@ def agreement(first: Array, second: Array) -> dict[str, float]:
     dict
         `qwk` (quadratic weighted kappa), and the shares of `exact` and of `adjacent` agreement.
     """
-    by_chance = first.var() + second.var() + (first.mean() - second.mean()) ** 2
-    gaps = np.abs(first - second)
+    gaps, means = np.abs(first - second), weighted_mean(first, counts) * weighted_mean(second, counts)
+    by_chance = weighted_mean(first**2 + second**2, counts) - 2 * means
     return {
-        "qwk": float(1 - np.mean(gaps**2) / by_chance) if by_chance else math.nan,
-        "exact": float(np.mean(gaps == 0)),
-        "adjacent": float(np.mean(gaps <= 1)),
+        "qwk": plain(1 - weighted_mean(gaps**2, counts) / np.where(by_chance > 1e-12, by_chance, np.nan)),
+        "exact": weighted_mean(gaps == 0, counts),
+        "adjacent": weighted_mean(gaps <= 1, counts),
     }
 
 # %% ../../nbs/api/metrics/regression.ipynb #5751db8c

@@ -38,7 +38,7 @@ def has_drifted(difference: Any, std: Any, rows: int, calibration_rows: int) -> 
     limit = NEGLIGIBLE_DRIFT + DRIFT_QUANTILE * math.sqrt(1 / rows + 1 / calibration_rows)
     return bool(np.any(np.abs(difference) > limit * np.asarray(std) + 1e-9))
 
-# %% ../../nbs/api/models/predictor.ipynb #ac34a966
+# %% ../../nbs/api/models/predictor.ipynb #310bcc84
 _LESS_ALIKE = "less like the training rows"
 
 
@@ -68,7 +68,7 @@ class Diagnostics:
 
     @classmethod
     def of(cls, outputs: Outputs) -> "Diagnostics":
-        remarks = () if outputs.notes is None else outputs.notes
+        remarks = () if outputs.notes is None else filter(None, outputs.notes)
         notes = Counter(kind for remark in remarks for kind in remark.split("; ") if kind)
         novelty = np.zeros(0) if outputs.novelty is None else outputs.novelty
         return cls(

@@ -178,7 +178,10 @@ def time_pictures(
     """The error and the coverage in each period."""
     periods, measure = _periods(times), task.measurer(prediction, labels, measures["level"])
     middles = np.array([np.sort(times[rows])[len(rows) // 2] for rows in periods])
-    results, name = [measure(rows) for rows in periods], task.summary_measures[0]
+    results, name = (
+        [measure(np.bincount(rows, minlength=len(times))) for rows in periods],
+        task.summary_measures[0],
+    )
     yield (
         "Error over time",
         "Each dot is a period. If the model gets steadily worse, fit it again more often.",

@@ -5,25 +5,28 @@
 # %% auto #0
 __all__ = ['Novelty']
 
-# %% ../../nbs/api/selection/novelty.ipynb #569de953
+# %% ../../nbs/api/selection/novelty.ipynb #83252dac
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import scipy
 
 from ..core.arrays import Array, squared_distances
 from ..core.storage import stored
 
-# %% ../../nbs/api/selection/novelty.ipynb #8d57d222
+# %% ../../nbs/api/selection/novelty.ipynb #908da6f1
 def _rounded(view: Array) -> Array:
     """In the precision in which the training rows are kept."""
     return np.asarray(np.clip(view, -6e4, 6e4).astype(np.float16))
 
 
 def _nearest(distances: Array) -> Array:
-    count = max(min(5, int(np.isfinite(distances).sum(1).min())), 1)
-    return np.asarray(np.log(1e-3 + np.partition(distances, count - 1, axis=1)[:, :count].mean(1)))
+    nearest = np.sort(np.partition(distances, min(4, distances.shape[1] - 1), axis=1)[:, :5])
+    count = max(int(np.isfinite(nearest).sum(1).min()), 1)
+    return np.asarray(np.log(1e-3 + nearest[:, :count].mean(1)))
 
 
 def _prepared(known: Array) -> tuple[Array, Array]:
@@ -37,7 +40,7 @@ def _distances(rows: Array, known: Array, squares: Array) -> Array:
         return np.asarray(np.sqrt(squared_distances(rows.astype(float), known.astype(float))))
     return np.asarray(np.sqrt(squared_distances(rows.astype(known.dtype), known, squares)))
 
-# %% ../../nbs/api/selection/novelty.ipynb #1a5116a0
+# %% ../../nbs/api/selection/novelty.ipynb #2f997025
 @stored("novelty")
 @dataclass(frozen=True)
 class Novelty:
@@ -88,10 +91,20 @@ class Novelty:
     def _combine(self, distances: Array) -> Array:
         return np.asarray(((distances - self.middle) / self.spread).max(0))
 
-    def distances(self, views: Sequence[Array]) -> list[Array]:
-        """In each of these first views, the (rows, training rows) distances."""
-        pairs = zip(map(_rounded, views) if self.allows_for_ties else views, self._known, strict=False)
-        return [_distances(view, *known) for view, known in pairs]
+    @cached_property
+    def _trees(self) -> dict[int, Any]:
+        """A k-d tree for each narrow view, where it is several times faster than a matrix product."""
+        narrow = (at for at, view in enumerate(self.references) if view.shape[1] <= 8 < len(view))
+        return {at: scipy.spatial.KDTree(self._known[at][0], 32) for at in narrow}
+
+    def distances(self, views: Sequence[Array], whole: int = 0) -> list[Array]:
+        """In each of these first views, the distances to the training rows. After `whole` views, maybe only the nearest."""
+        return [
+            self._trees[at].query(view, 5)[0]
+            if at >= whole and at in self._trees
+            else _distances(view, *self._known[at])
+            for at, view in enumerate(map(_rounded, views) if self.allows_for_ties else views)
+        ]
 
     def rank(self, distances: Sequence[Array]) -> Array:
         """The novelty of rows at these `distances`."""

@@ -118,7 +118,7 @@ def _judged(estimator: Any, kind: Kind, outputs: Outputs, truth: Any, times: Any
     model = estimator.fitted_
     prediction = model.prediction(outputs, times=times)
     accepted = model.task.acceptance(model.calibration, kind.request)(prediction)
-    measures = model.task.measurer(prediction, truth, 0.9)(np.arange(len(truth)))
+    measures = model.task.measurer(prediction, truth, 0.9)(np.ones(len(truth)))
     return {
         "promise": model.promise,
         **{name: measures[name] for name in model.task.summary_measures},

@@ -84,16 +84,16 @@ def parse_number(cell: Any, decimal: str = ".") -> float:
         raise ValueError(cell)
     return value
 
-# %% ../../nbs/api/tables/cells.ipynb #7af3cd9c
+# %% ../../nbs/api/tables/cells.ipynb #e4f8b047
 def plain_numbers(column: pd.Series, decimal: str = ".") -> Array:
     """A column's plain numbers, with NaN for every cell that needs a closer look."""
     if column.dtype.kind in "fiub":
         values = column.to_numpy(dtype=float, na_value=np.nan)
     elif column.dtype == "str":
-        texts = pa.array(
-            column.mask(column == "") if decimal == "." else column.mask(column.str.contains(r"\.|^$"))
-        )
-        texts = texts if decimal == "." else pc.replace_substring(texts, ",", ".")
+        texts = pa.array(column)
+        texts = pc.if_else(pc.equal(texts, ""), None, texts)
+        if decimal == ",":
+            texts = pc.replace_substring(pc.replace_substring(texts, ".", "?"), ",", ".")
         try:
             numbers = pc.cast(texts, pa.float64())
         except pa.ArrowInvalid:

@@ -109,12 +109,13 @@ def detect_delimiter(source: Source, candidates: str) -> str:
     )
     return str(dialect.delimiter) if dialect else candidates[0]
 
-# %% ../../nbs/api/tables/formats.ipynb #caac122a
+# %% ../../nbs/api/tables/formats.ipynb #211375d5
 def settle_quoting(reading: Delimited, first_line: int) -> Delimited:
     """Choose how to read the quotes of the table that starts at `first_line`."""
     quoted, literal = replace(reading, quoted=True), replace(reading, quoted=False)
-    if not any('"' in line for line in reading.lines()):
-        return quoted
+    with reading.source.text() as text:
+        if not any('"' in block for block in iter(partial(text.read, 1 << 20), "")):
+            return quoted
     tabs, as_quoted = reading.delimiter == "\t", quoted.widths(first_line)
     if not tabs and len(as_quoted) == 1:
         return quoted

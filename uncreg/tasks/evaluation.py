@@ -104,7 +104,7 @@ def evaluate(
     groups = None if groups is None else np.asarray(groups)
 
     result: dict[str, Any] = {"schema_version": SCHEMA_VERSION, "task": task.name, "n": rows, "level": level}
-    result |= measure(np.arange(rows)) | whole_set_measures
+    result |= measure(np.ones(rows)) | whole_set_measures
     result["worst_slice"] = None
     if result["coverage"] < 1:  # and so is not NaN
         covered, columns = (

@@ -199,7 +199,7 @@ class Judging(ABC):
 
     @abstractmethod
     def measurer(self, prediction: Any, truth: Array, level: float, bounds: Any = None) -> Measurer:
-        """A function from row numbers to the measures on those rows."""
+        """A function from counts of the rows to the measures."""
 
     @abstractmethod
     def covered(self, prediction: Any, truth: Array, level: float, bounds: Any = None) -> Array:

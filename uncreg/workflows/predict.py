@@ -32,7 +32,7 @@ from ..tables.writers import Writing, model_files, strict_json, types_of
 from ..tasks.task import Request
 from .reading import Reading
 
-# %% ../../nbs/api/workflows/predict.ipynb #3824182b
+# %% ../../nbs/api/workflows/predict.ipynb #a9e47866
 def _times_of(table: Table, chunk: pd.DataFrame, column: tuple[str, ...]) -> Array:
     """A chunk's times, with gaps for the empty cells."""
     cells = strings_of(chunk, column)
@@ -49,7 +49,9 @@ def scored_chunks(
     time = columns.time if any(each.model.follows_trend for each in predictors) else ()
 
     def inputs() -> Iterator[Rows]:
-        for index, chunk in enumerate(table.chunks(1024)):
+        for index, chunk in enumerate(
+            table.chunks(1024 if columns.text or len(columns.inputs) > 16 else 8192)
+        ):
             rows, faults = rows_of(table, chunk, columns, lenient=True, gaps=first.takes_gaps)
             waiting.append(
                 (chunk, faults, "" if index else language_warning(first.encoder, rows.texts[faults == ""]))
@@ -140,7 +142,7 @@ def prediction_columns(
         added["pred_accept"] = index.isin(scored[accepts(prediction)])
     return added
 
-# %% ../../nbs/api/workflows/predict.ipynb #706334e6
+# %% ../../nbs/api/workflows/predict.ipynb #354d39e9
 def predict_file(
     model_path: str | Path,
     path: str | Path,
@@ -186,7 +188,10 @@ def predict_file(
             yield chunk, named_for_targets(added)
 
     first = next(results := frames())
-    chunks = (chunk.assign(**added) for chunk, added in chain([first], results))
+    chunks = (
+        pd.concat([chunk.drop(columns=added.columns, errors="ignore"), added], axis=1)
+        for chunk, added in chain([first], results)
+    )
     writing.write(table, columns.text, chunks, types_of(first[1]), table.length)
     first_name = next(iter(models))
     tallies[first_name].diagnostics.warn(models[first_name])
