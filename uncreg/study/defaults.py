@@ -21,8 +21,8 @@ from .profiles import Profile
 from .store import Result, Run
 from .systems import as_table, part_of, regressor, sentence_encoder
 
-# %% ../../nbs/api/study/defaults.ipynb #f13c3d1b
-CANDIDATES = "none", MINILM, "sentence-transformers/all-MiniLM-L12-v2", DEFAULT_ENCODER
+# %% ../../nbs/api/study/defaults.ipynb #0c8eaa84
+CANDIDATES = "none", MINILM, "sentence-transformers/all-MiniLM-L12-v2", DEFAULT_ENCODER, "intfloat/e5-base-v2"
 SAMPLES = {"stsb": 1000, "yelp": 600}  # training rows; half as many dev rows judge
 
 
@@ -53,7 +53,7 @@ def on_test(method: str, data: str, encoder: str, rows: int, device: str | None)
     table = _predictions(model, part_of(f"{data}.train", rows), part_of(f"{data}.test", rows))
     return {"test": table}, {name: value for name, value in model.about_.items() if name != "held_out"}
 
-# %% ../../nbs/api/study/defaults.ipynb #a089a0a2
+# %% ../../nbs/api/study/defaults.ipynb #7bb7e175
 def _as_a_user_has_it(profile: Profile) -> Profile:
     if profile.rows:
         return profile
@@ -74,9 +74,10 @@ def dev_runs(profile: Profile) -> list[Run]:
 
 
 def final_runs(profile: Profile) -> list[Run]:
-    """The default on each of `COVERAGE_SETS`, and then the n-grams alone on Yelp."""
+    """The default on the source paper's six sets and on VADER, and then the n-grams alone on Yelp."""
     own = _as_a_user_has_it(profile)
-    runs = [_run("on_test", profile, data, sentence_encoder(own, data), 400) for data in COVERAGE_SETS]
+    sets = "stsb", "ebmsass", "yelp", "wmt20-en-zh", "wmt20-ru-en", "wmt20-si-en", "vader"
+    runs = [_run("on_test", profile, data, sentence_encoder(own, data), 400) for data in sets]
     return [*runs, _run("on_test", profile, "yelp", "none", 20)]
 
 
