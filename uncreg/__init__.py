@@ -4,9 +4,10 @@
 
 # %% auto #0
 __all__ = ['ClassPrediction', 'MultiTargetRegressor', 'Prediction', 'TextClassifier', 'TextRegressor', 'UncregError',
-           'UncregWarning', 'active_learning', 'estimate', 'evaluate', 'load', 'load_dataset', 'self_train']
+           'UncregWarning', 'active_learning', 'audit', 'estimate', 'evaluate', 'explain', 'export', 'select', 'load',
+           'load_dataset', 'self_train']
 
-# %% ../nbs/api/package.ipynb #0cd1c17d
+# %% ../nbs/api/package.ipynb #e1567e20
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -21,11 +22,15 @@ if TYPE_CHECKING:
     from uncreg.models.estimators import load as load
     from uncreg.predictions.classes import ClassPrediction as ClassPrediction
     from uncreg.predictions.scores import Prediction as Prediction
-    from uncreg.tasks.evaluation import evaluate as evaluate
+    from uncreg.reporting.report import evaluate as evaluate
+    from uncreg.workflows.frames import audit as audit
+    from uncreg.workflows.frames import explain as explain
+    from uncreg.workflows.frames import export as export
+    from uncreg.workflows.frames import select as select
     from uncreg.workflows.learning import active_learning as active_learning
     from uncreg.workflows.learning import self_train as self_train
 
-# %% ../nbs/api/package.ipynb #3e6616b2
+# %% ../nbs/api/package.ipynb #1966e3f2
 _all_ = [
     "ClassPrediction",
     "MultiTargetRegressor",
@@ -35,8 +40,12 @@ _all_ = [
     "UncregError",
     "UncregWarning",
     "active_learning",
+    "audit",
     "estimate",
     "evaluate",
+    "explain",
+    "export",
+    "select",
     "load",
     "load_dataset",
     "self_train",
@@ -51,7 +60,8 @@ _HOMES = {
     "UncregError": "core.errors",
     "UncregWarning": "core.errors",
     "estimate": "estimation.estimate",
-    "evaluate": "tasks.evaluation",
+    "evaluate": "reporting.report",
+    **dict.fromkeys(("audit", "explain", "export", "select"), "workflows.frames"),
     "active_learning": "workflows.learning",
     "self_train": "workflows.learning",
     "load": "models.estimators",

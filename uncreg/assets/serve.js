@@ -1,6 +1,15 @@
 // The front page of `uncreg serve`. All that is shown goes through textContent, so a text stays text.
 const byId = (id) => document.getElementById(id);
 const fields = new Map();
+let promise = "";
+
+// The server's notes on a row, as sentences for the person who typed it.
+const ADVICE = [
+  [/^not scored/, "Type something to score."],
+  [/language|characters that the encoder/, "The model does not read this language or script, so do not rely on this answer."],
+  [/^cut/, "The text is too long, so only a part of it was read."],
+  [/empty/, "A box was left empty, so the answer is less sure."],
+];
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -31,6 +40,13 @@ async function call(route, body) {
   }
 }
 
+// A file with no header gives its columns numbers for names.
+const title = (name) => (/^\d+$/.test(name) ? `Input ${[...fields.keys()].indexOf(name) + 1} (column ${name})` : name);
+
+function showPromise() {
+  byId("promise").textContent = promise.replace("90 in 100", `${Math.round(100 * byId("level").value)} in 100`);
+}
+
 async function openModel() {
   const card = await call("model");
   if (!card) return;
@@ -38,18 +54,22 @@ async function openModel() {
   const record = card.targets ? Object.values(card.targets)[0] : card;
   const encoder = card.encoder ? ` on ${card.encoder.name}` : "";
   byId("about").textContent = `The method ${card.method}${encoder}, fitted on ${record.training_rows.toLocaleString("en")} rows.`;
-  byId("promise").textContent = record.promise_in_words.replaceAll("`", "");
+  const records = Object.values(card.targets ?? [card]);
+  byId("subject").textContent = records.map((each) => each.subject).join(" ");
+  byId("verdict").textContent = `When it was tested: ${[...new Set(records.map((each) => each.verdict))].join(" ")}`;
+  promise = record.promise_in_words.replace(/ \([^)]*\)/g, "").replaceAll("`", "");
+  showPromise();
   for (const [role, names] of Object.entries(card.columns)) {
     for (const name of names) {
       const kind = role === "feature" ? { type: "number", step: "any" } : {};
       fields.set(name, role === "text" ? element("textarea", { rows: 4, dir: "auto" }) : element("input", kind));
     }
   }
-  byId("fields").replaceChildren(...[...fields].map(([name, field]) => element("label", {}, name, field)));
+  byId("fields").replaceChildren(...[...fields].map(([name, field]) => element("label", {}, title(name), field)));
   byId("ask").hidden = false;
 }
 
-// One target's headline, and its bars. Those that touch the interval or set are blue.
+// One target's headline, and its bars. Those inside the interval or set are blue.
 function panel({ target, bars }, row) {
   const value = (name) => row[`pred_${target && `${target}_`}${name}`];
   const level = `${Math.round(100 * value("level"))}%`;
@@ -57,12 +77,12 @@ function panel({ target, bars }, row) {
   const score = (name, infinite) => value(name)?.toFixed(digits) ?? infinite;
   const set = value("set") && JSON.parse(value("set"));
   const [lower, upper] = [value("lower") ?? -Infinity, value("upper") ?? Infinity];
-  let headline = score("mean");
+  let headline = value("class") ? `${value("class")} (${score("mean")})` : score("mean");
   if (set) headline = `${value("class")}; the ${level} set is ${set.join(", ")}`;
   else if (bars.length) headline += `; the ${level} interval is ${score("lower", "−∞")} to ${score("upper", "∞")}`;
 
   const highest = Math.max(...bars.map((bar) => bar.probability));
-  const isInside = (bar) => (set ? set.includes(bar.name) : bar.to >= lower && bar.from <= upper);
+  const isInside = (bar) => (set ? set.includes(bar.name) : bar.from >= lower - 1e-9 && bar.to <= upper + 1e-9);
   const cells = bars.flatMap((bar) => {
     const filled = element("div", { className: isInside(bar) ? "bar inside" : "bar" });
     filled.style.width = `${(100 * bar.probability) / highest}%`;
@@ -71,8 +91,11 @@ function panel({ target, bars }, row) {
   let caption = bars.length ? `The probability of each label. Blue marks the ${set ? "set" : "interval"}.` : "";
   if (bars.length && bars.every((bar) => bar.from === bar.to)) {
     const held = bars.filter(isInside).reduce((sum, bar) => sum + bar.probability, 0);
-    caption += ` It holds ${Math.round(100 * held)}% for this row: it takes whole labels, so ${level} is an average over rows.`;
+    caption += ` It holds ${Math.round(100 * held)}% for this row: it takes whole labels, so it holds at least ${level}.`;
   }
+  const novelty = value("novelty");
+  const unusual = novelty > 0.95 ? ` It is more unusual than ${Math.floor(99.9 * novelty)}% of the rows that the model learnt from, so check this answer.` : "";
+  if (novelty != null) caption += unusual || " It is much like the rows that the model learnt from.";
   return element(
     "section",
     {},
@@ -84,9 +107,19 @@ function panel({ target, bars }, row) {
 
 async function score() {
   const row = Object.fromEntries([...fields].map(([name, field]) => [name, field.value]));
+  byId("result").replaceChildren();
+  warn([]);
+  Object.assign(byId("score"), { disabled: true, textContent: "Scoring…" });
   const answer = await call("page/predict", { rows: [row], level: Number(byId("level").value) });
-  byId("result").replaceChildren(...(answer?.pictures ?? []).map((picture) => panel(picture, answer.predictions[0])));
-  if (answer) warn(answer.warnings);
+  Object.assign(byId("score"), { disabled: false, textContent: "Score" });
+  if (answer) {
+    const [scored] = answer.predictions;
+    byId("result").replaceChildren(...answer.pictures.map((picture) => panel(picture, scored)));
+    const notes = (scored.pred_note ?? "").split("; ").filter(Boolean);
+    const advice = notes.map((note) => ADVICE.find(([pattern]) => pattern.test(note))?.[1] ?? `This row ${note}.`);
+    warn([...new Set([...advice, ...answer.warnings.filter((message) => message.includes("calibration rows"))])]);
+  }
+  byId("answer").scrollIntoView({ block: "nearest" });
 }
 
 for (const [form, action] of [["login", openModel], ["ask", score]]) {
@@ -95,4 +128,8 @@ for (const [form, action] of [["login", openModel], ["ask", score]]) {
     action();
   });
 }
+byId("level").addEventListener("change", () => {
+  showPromise();
+  if (byId("result").children.length) score();
+});
 openModel();

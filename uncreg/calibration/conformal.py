@@ -51,7 +51,7 @@ def _temperature(latents: Array) -> float:
     latents = latents + np.array([-0.01, 0.01])  # an ordinary label has a narrow range
     return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-4, 4), method="bounded").x))
 
-# %% ../../nbs/api/calibration/conformal.ipynb #69b6fc55
+# %% ../../nbs/api/calibration/conformal.ipynb #579cfaff
 def _shape_name(raters: int | None) -> str:
     return "mean" if raters is None else "single" if raters == 1 else ""
 
@@ -72,6 +72,8 @@ class ConformalStep:
     strata, groups : of shape (rows,), or None
     least_scores : dict of str to ndarray of shape (rows,)
         For a shape with atoms that was fitted to these very rows, their scores out of fold.
+    has_means : bool
+        False for a model of format 2 or before, which kept each row's error and not its mean.
     """
 
     means: Array
@@ -82,6 +84,7 @@ class ConformalStep:
     strata: tuple[str, ...] | None = None
     groups: Array | None = None
     least_scores: dict[str, Array] = field(default_factory=dict)
+    has_means: bool = True
 
     @cached_property
     def temperatures(self) -> dict[tuple[str, str | None], float]:
@@ -125,7 +128,7 @@ class ConformalStep:
         strata = np.array(self.strata, dtype=object)[rows] if by_stratum else None
         return Evidence(scores, None if self.groups is None else self.groups[rows], strata)
 
-# %% ../../nbs/api/calibration/conformal.ipynb #2bbaa42d
+# %% ../../nbs/api/calibration/conformal.ipynb #f9809e5b
 def _means_of(outputs: Outputs, scale: LabelScale) -> Outputs:
     """With no mean outside a declared range."""
     if scale.declared is None or scale.transform is not None:
@@ -238,6 +241,28 @@ class Calibration:
         strata = self.evidence(raters, by_stratum).strata
         means, stds = self.distribution(self.conformal.means[rows], stds, strata, raters).moments()
         return labels - means, stds
+
+    def lowest_flagged_chance(
+        self,
+        threshold: float,
+        miss_rate: float,
+        confidence: float,
+        raters: int | None = None,
+        by_stratum: bool = False,
+    ) -> float:
+        """The probability of a label below `threshold` from which a row must be flagged."""
+        if not self.conformal.has_means:
+            raise UncregError(
+                "This model is too old to know which calibration rows were low. Run `uncreg recalibrate`."
+            )
+        rows, labels, stds = self.conformal.labelled(raters)
+        evidence, is_low = (
+            self.evidence(raters, by_stratum and self.conformal.strata is not None),
+            labels < threshold,
+        )
+        distribution = self.distribution(self.conformal.means[rows], stds, evidence.strata, raters)
+        chances = distribution.cdf(np.nextafter(threshold, -np.inf))
+        return evidence.flagging_threshold(chances, is_low, miss_rate, confidence)
 
     def largest_safe_std(
         self,

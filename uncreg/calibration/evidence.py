@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['typical_group_size', 'design_effect', 'design_effects', 'Evidence']
 
-# %% ../../nbs/api/calibration/evidence.ipynb #19459178
+# %% ../../nbs/api/calibration/evidence.ipynb #65bf6fe4
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .tolerance import safe_threshold
+from .tolerance import flagging_threshold, safe_threshold
 from ..core.arrays import Array
 from ..predictions.ranks import by_stratum, rows_by_stratum
 
@@ -60,7 +60,7 @@ def design_effects(scores: Array, groups: Array | None, strata: Array) -> dict[s
         for name, rows in rows_by_stratum(strata).items()
     }
 
-# %% ../../nbs/api/calibration/evidence.ipynb #bbcaec53
+# %% ../../nbs/api/calibration/evidence.ipynb #123cafa6
 @dataclass(frozen=True)
 class Evidence:
     """What is known of some calibration rows.
@@ -91,6 +91,13 @@ class Evidence:
         """The arguments that give a prediction its conformal step."""
         scores = np.sort(self.scores) if self.strata is None else by_stratum(self.scores, self.strata)
         return {"scores": scores, "design_effect": self.design_effect}
+
+    def flagging_threshold(
+        self, scores: Array, is_positive: Array, miss_rate: float, confidence: float
+    ) -> float:
+        """The cut on these rows' `scores` that leaves few of the positive ones unflagged."""
+        effect = design_effect(scores[is_positive], None if self.groups is None else self.groups[is_positive])
+        return flagging_threshold(scores[is_positive], miss_rate, confidence, effect)
 
     def thresholds(
         self, uncertainties: Array, missed: Array, eligible: Array, risk: float, confidence: float

@@ -41,7 +41,7 @@ from uncreg.cli.options import (
 from ..core.errors import UncregError, counted
 from ..methods.registry import METHODS
 
-# %% ../../nbs/api/cli/commands.ipynb #76b3c00e
+# %% ../../nbs/api/cli/commands.ipynb #a9fa6489
 def _print_outcomes(outcomes: dict[str, Any], out: str) -> None:
     from uncreg.reporting.words import as_plain_text
 
@@ -54,6 +54,8 @@ def _print_outcomes(outcomes: dict[str, Any], out: str) -> None:
         )
         if before is None:
             held_out = "later ones" if model.provenance.latest else "held out"
+            if measures["n"] == model.about["rows"]:
+                held_out += " in turn"
             print(
                 f"{lead}Fitted on {counted(model.about['rows'], 'row')}, and judged on {measures['n']:,} {held_out}."
             )
@@ -180,7 +182,7 @@ def recalibrate(
         recalibrate_file(model, data, reading, out, level=level, encoder=encoder, device=device), out
     )
 
-# %% ../../nbs/api/cli/commands.ipynb #88d6bac7
+# %% ../../nbs/api/cli/commands.ipynb #5ca823b9
 @command(cluster=True)
 def predict(
     model: Model,
@@ -198,7 +200,15 @@ def predict(
     risk: Annotated[
         float | None, Option(help="The share of accepted rows that may be wrong; 0.1 with --tolerance.")
     ] = None,
-    confidence: Annotated[float, Option(help="How sure that bound must be.")] = 0.95,
+    miss_rate: Annotated[
+        float | None,
+        Option(
+            metavar="R",
+            help="Add pred_flag, which misses at most this share of the rows that are truly below --threshold, or of the class --positive.",
+        ),
+    ] = None,
+    positive: Annotated[str | None, Option(metavar="CLASS", help="The class that --miss-rate flags.")] = None,
+    confidence: Annotated[float, Option(help="How sure those bounds must be.")] = 0.95,
     summary: Annotated[
         str | None,
         Option(
@@ -222,6 +232,8 @@ def predict(
         raters=raters,
         tolerance=tolerance,
         risk=risk,
+        miss_rate=miss_rate,
+        positive=positive,
         confidence=confidence,
         summary=summary,
         encoder=encoder,
@@ -236,6 +248,12 @@ def predict(
         elif tally.accepted == 0:
             print_outcome(
                 f"{lead}Accepted none: the calibration rows cannot vouch for any of these at that risk. Allow more error, or label more rows.",
+                writing,
+            )
+        if tally.flagged is not None and miss_rate:
+            print_outcome(
+                f"{lead}Flagged {tally.flagged:,} ({tally.flagged / max(tally.rows, 1):.1%}). With {100 * confidence:g}% confidence, "
+                f"that misses at most {100 * miss_rate:g}% of the rows that should be flagged.",
                 writing,
             )
         print_outcome(lead + tally.promise, writing)

@@ -14,7 +14,7 @@ import numpy as np
 
 from .arrays import Array
 
-# %% ../../nbs/api/core/storage.ipynb #76f22345
+# %% ../../nbs/api/core/storage.ipynb #12883c0f
 _Class = TypeVar("_Class", bound=type)
 _classes: dict[str, type] = {}
 _tags: dict[type, str] = {}
@@ -24,7 +24,9 @@ def stored(tag: str) -> Callable[[_Class], _Class]:
     """Let a dataclass be saved under `tag`."""
 
     def register(cls: _Class) -> _Class:
-        _classes[tag], _tags[cls] = cls, tag
+        _tags[cls] = tag
+        if not _classes.get(tag, cls).__module__.startswith("uncreg.") or tag not in _classes:
+            _classes[tag] = cls  # a notebook may define a class again, but not replace one of the package's
         return cls
 
     return register

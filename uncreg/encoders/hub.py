@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MINILM', 'DEFAULT_ENCODER', 'MULTILINGUAL', 'EncoderId', 'quietly', 'find_file', 'card_of', 'find_encoder',
-           'open_pretrained', 'Modules', 'modules_of']
+           'open_pretrained', 'Modules', 'has_own_head', 'modules_of']
 
 # %% ../../nbs/api/encoders/hub.ipynb #6b0e2a0e
 import hashlib
@@ -221,7 +221,7 @@ def _weights(encoder: EncoderId, folder: str) -> dict[str, Array]:
         raise OSError(f"the weights of its module {folder} are missing.")
     return {name: weight.float().numpy() for name, weight in load_state_dict(str(path)).items()}
 
-# %% ../../nbs/api/encoders/hub.ipynb #251177fa
+# %% ../../nbs/api/encoders/hub.ipynb #22fdf499
 @dataclass(frozen=True)
 class Modules:
     """How an encoder is put together.
@@ -309,6 +309,12 @@ def _transformer_config(encoder: EncoderId, folder: str) -> dict[str, Any]:
         if config.get(option) and config[option] != implemented:
             raise ValueError(f"uncreg does not implement its option {option} = {config[option]}.")
     return config
+
+
+def has_own_head(encoder: EncoderId) -> bool:
+    """Whether an encoder was saved with a head that was trained to score or classify texts."""
+    config = {} if Path(encoder.name).is_file() else _config(encoder, "config.json")
+    return any(name.endswith("ForSequenceClassification") for name in config.get("architectures") or ())
 
 
 def _plain(encoder: EncoderId) -> Modules:

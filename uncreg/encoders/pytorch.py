@@ -103,7 +103,7 @@ def mixed_precision(device: torch.device, training: bool = False) -> AbstractCon
     is_mixed = precision_of(device, training) == "bf16"
     return torch.autocast(device.type, torch.bfloat16) if is_mixed else nullcontext()
 
-# %% ../../nbs/api/encoders/pytorch.ipynb #8d8e6e0a
+# %% ../../nbs/api/encoders/pytorch.ipynb #e730ee27
 # A configuration may name a kernel on the hub for its attention or its experts, so those choices are reset too.
 _NO_HUB_KERNELS = {"use_kernels": False, "attn_implementation": None, "experts_implementation": None}
 
@@ -145,9 +145,12 @@ def _check_loaded(encoder: EncoderId, whole: Any, kept: Any, report: dict[str, A
         )
 
 
-def load_transformer(encoder: EncoderId, layers: int = 0) -> Any:
-    """An encoder's network in float32, without a decoder or pooler. With `layers`, only that many of the lowest."""
-    from transformers import AutoModel
+def load_transformer(encoder: EncoderId, layers: int = 0, with_head: bool = False) -> Any:
+    """An encoder's network in float32, without a decoder or pooler unless it comes `with_head`.
+
+    With `layers`, it has only that many of the lowest.
+    """
+    from transformers import AutoModel, AutoModelForSequenceClassification
 
     config = load_config(encoder)
     if layers > getattr(config, "num_hidden_layers", layers):
@@ -166,9 +169,11 @@ def load_transformer(encoder: EncoderId, layers: int = 0) -> Any:
     options = {"output_loading_info": True, "ignore_mismatched_sizes": True, **_NO_HUB_KERNELS}
     # RWKV and a few others ask for a kernel whatever the options say, and do without if that fails.
     with PROCESS_LOCK, patch("transformers.integrations.hub_kernels.get_kernel", None, create=True):
-        whole, report = _open(
-            encoder, AutoModel.from_pretrained, config=config, dtype=torch.float32, **options
-        )
+        kind: Any = AutoModelForSequenceClassification if with_head else AutoModel
+        whole, report = _open(encoder, kind.from_pretrained, config=config, dtype=torch.float32, **options)
+    if with_head:
+        _check_loaded(encoder, whole, whole, report)
+        return whole
     model = whole.get_encoder() if hasattr(whole, "decoder") or config.is_encoder_decoder else whole
     if getattr(model, "pooler", None) is not None:
         model.pooler = None

@@ -6,7 +6,7 @@
 __all__ = ['fit_featurizer', 'announce_long_fit', 'weigh_sources', 'blend_guess', 'head_outputs', 'Quick', 'fit_quick',
            'QuickChoices']
 
-# %% ../../nbs/api/methods/quick.ipynb #cf175264
+# %% ../../nbs/api/methods/quick.ipynb #02350fe1
 import math
 import sys
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ from ..data.rows import Rows
 from ..data.splits import row_keys
 from ..encoders.choice import Sources
 from ..encoders.features import Featurizer, Layout, Tabular, lengths_of, source_of, text_vectors
-from ..encoders.hub import EncoderId
+from ..encoders.hub import EncoderId, has_own_head
 from ..encoders.ngrams import MAX_CHARACTERS, Ngrams
 from ..encoders.tokens import notes_by_row
 from ..heads.bases import Scaling, candidate_bases
@@ -38,6 +38,7 @@ from uncreg.heads.closed_form import (
     with_side_output,
 )
 from ..heads.posterior import Posterior, evidence_weights
+from .checkpoint import fit_on_checkpoint
 from .contract import Fitted, Job
 from ..predictions.outputs import Outputs
 from ..selection.novelty import Novelty
@@ -262,11 +263,13 @@ def _fit_difficulty(
         )
     return head, difficulty, np.concatenate(signs)
 
-# %% ../../nbs/api/methods/quick.ipynb #6a25a90f
+# %% ../../nbs/api/methods/quick.ipynb #dfebf4a9
 def fit_quick(job: Job, learns_difficulty: bool = True) -> Fitted:
     """Fit the linear and the RBF head, and keep the one with the lower held-out error."""
     if job.train.rows.multiple_choice:
         return _fit_choices(job)
+    if job.encoder and job.dev and has_own_head(job.encoder):
+        return fit_on_checkpoint(job, fit_quick)
     train, targets, notes, guesses = job.train, job.targets(job.train), [], []
     pseudo = train.sources == PSEUDO
     variance = job.task.rater_variance(train)

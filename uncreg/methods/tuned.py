@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Member', 'Tuned', 'fit_tuned']
 
-# %% ../../nbs/api/methods/tuned.ipynb #4ef7e283
+# %% ../../nbs/api/methods/tuned.ipynb #2f545713
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -19,6 +19,7 @@ from ..data.examples import Examples
 from ..data.rows import Rows
 from ..data.splits import find_groups, folds, split
 from ..encoders.features import Features, Tabular
+from ..encoders.hub import has_own_head
 from ..encoders.tokens import notes_by_row
 from ..heads.bases import Basis, Scaling
 from ..heads.closed_form import fit_head
@@ -122,12 +123,14 @@ def _fall_back(job: Job, reason: str, fitted: Fitted | None = None) -> Fitted:
         fitted, details=fitted.details | {"fell_back": reason}, calibration_rows_chose=job.dev is not None
     )
 
-# %% ../../nbs/api/methods/tuned.ipynb #be2425da
+# %% ../../nbs/api/methods/tuned.ipynb #69ebb5ef
 def fit_tuned(whole: Job) -> Fitted:
     from uncreg.methods.fine_tuning import choices, fine_tune, refit  # an exported model needs no PyTorch
 
     if len(np.unique(whole.groups)) < 30 and whole.init is None:
         return _fall_back(whole, "There are too few rows to fine-tune on")
+    if whole.encoder and has_own_head(whole.encoder):
+        return _fall_back(whole, "The checkpoint is fine-tuned already")
     job, validation = whole.with_dev()
     groups, calibration_rows = find_groups(validation.rows, validation.ids), None
     if len(validation) >= 900 and all(map(len, parts := split(groups, [1 / 3], job.seed))):

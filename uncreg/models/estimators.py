@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['examples_of', 'TextModel', 'load', 'TextRegressor', 'TextClassifier', 'MultiTargetRegressor']
 
-# %% ../../nbs/api/models/estimators.ipynb #9d8f54d9
+# %% ../../nbs/api/models/estimators.ipynb #8759376a
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
@@ -31,7 +31,7 @@ from ..predictions.classes import ClassPrediction
 from ..predictions.scores import Prediction
 from ..tasks.classes import ClassTask
 from ..tasks.scores import ScoreTask
-from ..tasks.task import Task, required
+from ..tasks.task import Request, Task, required
 
 # %% ../../nbs/api/models/estimators.ipynb #7a03743b
 def examples_of(task: Task, inputs: Inputs, X: Any, y: Any, strata: Any = None, **more: Any) -> Examples:
@@ -39,7 +39,7 @@ def examples_of(task: Task, inputs: Inputs, X: Any, y: Any, strata: Any = None, 
     rows = inputs.read(X)
     return Examples.of(rows, task.check_labels(y, len(rows)), strata=strata, **more)
 
-# %% ../../nbs/api/models/estimators.ipynb #e7b3a770
+# %% ../../nbs/api/models/estimators.ipynb #0a2b98ed
 class TextModel(BaseEstimator, ABC):  # type: ignore[misc]
     """The base of `TextRegressor` and `TextClassifier`."""
 
@@ -176,7 +176,32 @@ class TextModel(BaseEstimator, ABC):  # type: ignore[misc]
         )
         prediction, diagnostics = predictor.predict(rows, strata, raters, times)
         diagnostics.warn(predictor.model)
-        return prediction
+        return replace(prediction, index=X.index) if isinstance(X, pd.DataFrame | pd.Series) else prediction
+
+    def flag(
+        self,
+        X: Any,
+        miss_rate: float = 0.05,
+        *,
+        threshold: float | None = None,
+        positive: Any = None,
+        confidence: float = 0.95,
+    ) -> Array:
+        """Which rows to send for review, so that few of those that matter are missed.
+
+        Parameters
+        ----------
+        X : in the form of the training rows
+        miss_rate : float
+            The share that may go unflagged, of the rows that are truly below `threshold` or of the class `positive`.
+        threshold : float, for a regressor
+        positive : a class, for a classifier
+        confidence : float
+            How sure that bound must be.
+        """
+        model = self.predictor_.model
+        request = Request(threshold=threshold, positive=positive, miss_rate=miss_rate, confidence=confidence)
+        return np.asarray(model.task.decisions(model.calibration, request)["pred_flag"](self._predict(X)))
 
     def save(self, path: str | Path) -> None:
         """Write the model to the folder `path`, which must be new, empty or hold an older model."""

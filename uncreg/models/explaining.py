@@ -39,7 +39,7 @@ def spans_of(text: str) -> list[tuple[int, int]]:
     size = math.ceil(len(spans) / MOST_PARTS) or 1
     return [(spans[block][0][0], spans[block][-1][1]) for block in blocks(len(spans), size)]
 
-# %% ../../nbs/api/models/explaining.ipynb #8b376382
+# %% ../../nbs/api/models/explaining.ipynb #270f3dce
 @singledispatch
 def _change(whole: Any, altered: Any) -> Array:
     return np.asarray(whole.mean - altered.mean)
@@ -59,6 +59,7 @@ class Part:
     column: int
     span: tuple[int, int] | None = None
     effect: float = 0.0
+    words: tuple["Part", ...] = ()
 
 
 def _parts_of(rows: Rows, takes_gaps: bool) -> list[Part]:
@@ -85,9 +86,7 @@ def _without(rows: Rows, parts: list[Part]) -> Rows:
     return altered
 
 
-def removal_effects(predictor: Predictor, rows: Rows, prediction: Any) -> list[list[Part]]:
-    """Each row's parts in order, with their effects on its `prediction`."""
-    parts = _parts_of(rows, predictor.model.takes_gaps)
+def _with_effects(predictor: Predictor, rows: Rows, prediction: Any, parts: list[Part]) -> list[list[Part]]:
     whole = prediction[np.array([part.row for part in parts], dtype=int)]
     effects = _change(whole, predictor.predict(_without(rows, parts), whole.strata)[0])
     by_row: list[list[Part]] = [[] for _ in range(len(rows))]
@@ -95,7 +94,27 @@ def removal_effects(predictor: Predictor, rows: Rows, prediction: Any) -> list[l
         by_row[part.row].append(replace(part, effect=effect))
     return by_row
 
-# %% ../../nbs/api/models/explaining.ipynb #3a8f3068
+
+def removal_effects(
+    predictor: Predictor, rows: Rows, prediction: Any, features: bool = True
+) -> list[list[Part]]:
+    """Each row's parts in order, with their effects on its `prediction`. Its `features` may be left alone."""
+    by_row = _with_effects(
+        predictor, rows, prediction, _parts_of(rows, features and predictor.model.takes_gaps)
+    )
+    strongest, words = [max(parts, key=lambda part: abs(part.effect), default=None) for parts in by_row], []
+    for part in strongest:
+        if part and part.span:
+            start, spans = part.span[0], spans_of(rows.texts[part.row, part.column][slice(*part.span)])
+            words += [Part(part.row, part.column, (start + a, start + b)) for a, b in spans if len(spans) > 1]
+    return [
+        [replace(part, words=tuple(own)) if part is best else part for part in parts]
+        for parts, best, own in zip(
+            by_row, strongest, _with_effects(predictor, rows, prediction, words), strict=True
+        )
+    ]
+
+# %% ../../nbs/api/models/explaining.ipynb #2c982965
 FEW_SIMILAR_ROWS, NOISY_LABELS, NOT_KNOWN = "few similar rows", "noisy labels", "not known"
 
 
@@ -105,7 +124,12 @@ def uncertainty_causes(prediction: Any) -> Array:
     signs = [values > limit for values, limit in limits if values is not None]
     if not signs:
         return np.full(len(prediction), NOT_KNOWN, dtype=object)
-    return np.where(np.any(signs, axis=0), FEW_SIMILAR_ROWS, NOISY_LABELS).astype(object)
+    is_noisy = np.full(len(prediction), prediction.rows is not None and not prediction.rows.texts.shape[1])
+    if (rater_std := getattr(prediction, "rater_std", None)) is not None:
+        is_noisy |= rater_std > 2 * prediction.std
+    return np.select([np.any(signs, axis=0), is_noisy], [FEW_SIMILAR_ROWS, NOISY_LABELS], NOT_KNOWN).astype(
+        object
+    )
 
 # %% ../../nbs/api/models/explaining.ipynb #e6ab80bb
 def closed_form_part(model: FittedModel) -> Quick:

@@ -100,7 +100,7 @@ def promise_in_words(
     )
     return f"{first} That stops holding if the texts or the raters change."
 
-# %% ../../nbs/api/models/fitted.ipynb #3d22a5a1
+# %% ../../nbs/api/models/fitted.ipynb #8ec2a1d0
 @dataclass(frozen=True, eq=False)
 class FittedModel:
     """A system with its calibration.
@@ -159,6 +159,13 @@ class FittedModel:
     def promise_in_words(self, level: float = 0.9) -> str:
         """What is promised about which rows, and what would break it."""
         return promise_in_words(self.provenance, self.task.wording, level, self.calibration is not None)
+
+    @property
+    def subject(self) -> str:
+        """A sentence on what it scores, on which scale, and from what."""
+        label, inputs = " and ".join(self.columns.label[:3]) or "the label", self.columns.inputs
+        source = f", from {', '.join(inputs[:6])}{' and more' * (len(inputs) > 6)}" if inputs else ""
+        return f"This model predicts {label}{self.task.scale_in_words}{source}."
 
     @property
     def is_exported(self) -> bool:

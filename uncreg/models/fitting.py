@@ -6,7 +6,7 @@
 __all__ = ['warn_of_wild_labels', 'without_wild_labels', 'with_near_copies', 'unseen_rows', 'dev_apart_from', 'is_thinned',
            'is_better_than_baseline', 'calibrated', 'recalibrated', 'FitOptions', 'fit_model']
 
-# %% ../../nbs/api/models/fitting.ipynb #e9d1529b
+# %% ../../nbs/api/models/fitting.ipynb #0c7715ca
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -25,6 +25,7 @@ from ..data.examples import Examples
 from ..data.rows import Inputs, Rows
 from ..data.splits import find_groups, is_frequent, latest, link, numbered, row_keys, sharing
 from ..encoders.choice import Languages, Sources, choose_sources
+from ..encoders.hub import has_own_head
 from ..methods.contract import Fitted, Job
 from ..methods.registry import METHODS, Method, find_method
 from .fitted import FittedModel, Provenance
@@ -377,15 +378,7 @@ def _after_training(provenance: Provenance, job: Job, fitted: Fitted) -> Provena
         return replace(provenance, trained=Fingerprints.of(trained.rows, job.task.truth(trained)))
     return replace(provenance, tuned=Fingerprints.of(job.dev.rows, job.task.truth(job.dev)))
 
-# %% ../../nbs/api/models/fitting.ipynb #b242ac92
-def _columns_of(inputs: Inputs) -> Columns:
-    roles: dict[str, list[str]] = {"text": [], "feature": [], "category": []}
-    for place, name in enumerate(inputs.names or ()):
-        role = "text" if inputs.is_text[place] else "category" if place in inputs.categories else "feature"
-        roles[role].append(name)
-    return Columns(**{role: tuple(names) for role, names in roles.items()})
-
-
+# %% ../../nbs/api/models/fitting.ipynb #4aff4495
 def _unnamed_inputs(rows: Rows) -> Inputs:
     is_text = (True,) * rows.texts.shape[1] + (False,) * rows.numbers.shape[1]
     categories = tuple(range(len(is_text) - rows.categories, len(is_text)))
@@ -418,6 +411,11 @@ def fit_model(
         start.inputs.read(train.rows[:1])
     sources = _sources_for(train.rows, method, options, start)
     encoder = sources.encoders[0] if sources.encoders else None
+    if dev is None and start is None and (tuned := next(filter(has_own_head, sources.encoders), None)):
+        raise UncregError(
+            f"{tuned.name} was fine-tuned, perhaps on these very rows, and its errors on them would then give error bars that are too narrow. "
+            "Give some labelled rows that it has not seen as --dev FILE, or as dev=(texts, labels) in Python."
+        )
     job = Job(
         train,
         groups,
@@ -438,7 +436,7 @@ def fit_model(
         task,
         options.params | task.params,
         inputs,
-        _columns_of(inputs),
+        Columns.of(inputs, inputs.names or ()),
         encoder,
         fitted.system,
         calibration=None,

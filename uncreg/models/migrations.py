@@ -81,7 +81,7 @@ def _steps(
     }
     return replace(spread, log_std=spread.log_std + log_size), shifted
 
-# %% ../../nbs/api/models/migrations.ipynb #66237f43
+# %% ../../nbs/api/models/migrations.ipynb #967eccf7
 def _with_means(calibration: Calibration, knots: Array) -> Calibration:
     step, grid = calibration.conformal, np.linspace(knots[0], knots[-1], 15)
     sizes = np.unique(np.quantile(step.stds, np.linspace(0, 1, 50)))
@@ -102,7 +102,8 @@ def _calibration(old: dict[str, Any], scale: LabelScale) -> Calibration:
         disagreement = replace(disagreement, knots=first_spread.knots, heights=heights)
     latents = {name: each["opinions"] for name, each in shapings.items()}
     rows = old["stds"], old["rater_stds"], old["errors"], latents, old["strata"], old.get("groups")
-    calibration = Calibration(scale, spread, disagreement, shapes, ConformalStep(0 * old["stds"], *rows))
+    step = replace(ConformalStep(0 * old["stds"], *rows), has_means=False)
+    calibration = Calibration(scale, spread, disagreement, shapes, step)
     calibration = _with_means(calibration, spread.gain * spread.knots + spread.correction)
     return replace(calibration, first=replace(calibration, spread=first_spread, shapes=first_shapes))
 

@@ -115,7 +115,7 @@ class Diagnostics:
         for message in self.warnings(model):
             warn(message)
 
-# %% ../../nbs/api/models/predictor.ipynb #346b2fea
+# %% ../../nbs/api/models/predictor.ipynb #29c8ab7a
 def made_up_rows(like: Rows, texts: Sequence[str]) -> Rows:
     """A row that starts with each of `texts`, in the layout of `like`. Later columns take the next texts, and numbers are 0."""
     places = (np.arange(len(texts))[:, None] + np.arange(like.texts.shape[1])) % len(texts)
@@ -161,7 +161,7 @@ class Predictor:
 
     def outputs(self, rows: Rows) -> Outputs:
         """The raw outputs for all rows."""
-        parts = []
+        parts, rows = [], self.model.inputs.read(rows)
         with progress("Predicting", len(rows)) as advance:
             for part in self.stream(rows[block] for block in blocks(len(rows) or 1, 1024)):
                 parts.append(part)
@@ -175,7 +175,7 @@ class Predictor:
         outputs = self.outputs(rows)
         return self.model.prediction(outputs, strata, raters, times), Diagnostics.of(outputs)
 
-# %% ../../nbs/api/models/predictor.ipynb #aa96dc00
+# %% ../../nbs/api/models/predictor.ipynb #acec4499
 def _outputs_of_each(
     systems: Sequence[tuple[System, Languages | None]], device: str | None, rows: Rows
 ) -> list[Outputs]:
@@ -186,4 +186,5 @@ def _outputs_of_each(
 def stream_together(predictors: Sequence[Predictor], chunks: Iterable[Rows]) -> Iterator[list[Outputs]]:
     """Each predictor's raw outputs, for each chunk of rows."""
     systems = [(predictor.model.system, predictor.model.languages) for predictor in predictors]
-    return parallel_map(partial(_outputs_of_each, systems, predictors[0].device), chunks)
+    checked = map(predictors[0].model.inputs.read, chunks)
+    return parallel_map(partial(_outputs_of_each, systems, predictors[0].device), checked)

@@ -6,7 +6,7 @@
 __all__ = ['SET_KINDS', 'nonconformity_scores', 'as_text_label', 'majority_first', 'as_text_labels', 'pooled_classes',
            'ClassPrediction']
 
-# %% ../../nbs/api/predictions/classes.ipynb #7fbb2081
+# %% ../../nbs/api/predictions/classes.ipynb #7a93d265
 import json
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
@@ -18,6 +18,7 @@ from scipy.special import entr
 from ..core.arrays import Array
 from ..core.errors import UncregError, check_share, counted, first_few, suggestion
 from .distributions import Categorical
+from .outputs import new_figure, preview, spread_rows
 from .ranks import conformal_limits, conformal_quantile, rows_needed
 
 # %% ../../nbs/api/predictions/classes.ipynb #340a0d68
@@ -87,8 +88,8 @@ def _class_limits(scores: dict[str, Array], effects: dict[str, float], level: fl
         limits |= {name: scores[name].max(initial=shared) for name in short}
     return np.array(list(limits.values()))
 
-# %% ../../nbs/api/predictions/classes.ipynb #9067a214
-_PER_ROW = "probabilities", "epistemic_share", "novelty", "notes", "strata", "rows", "unread"
+# %% ../../nbs/api/predictions/classes.ipynb #13b2ff56
+_PER_ROW = "probabilities", "epistemic_share", "novelty", "notes", "strata", "rows", "unread", "index"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,7 +114,7 @@ class ClassPrediction:
         With `per_class` and `strata` together, the `scores` and the `design_effect` of the strata.
     holds_level : bool
         Whether each set also holds the level of its row's own probability.
-    strata, novelty, notes, rows, unread : array of shape (rows,), optional
+    strata, novelty, notes, rows, unread, index : array of shape (rows,), optional
         As for `Prediction`.
     design_effect : float or dict of floats
         As for `Prediction`.
@@ -141,6 +142,7 @@ class ClassPrediction:
     holds_level: bool = False
     rows: Any = None
     unread: Any = None
+    index: Any = None
 
     def __post_init__(self) -> None:
         values = np.array(self.probabilities, dtype=float)
@@ -169,7 +171,8 @@ class ClassPrediction:
         rows = np.atleast_1d(np.arange(len(self))[rows])
         present = {name: value for name in _PER_ROW if (value := getattr(self, name)) is not None}
         chosen = {
-            name: (each if name == "rows" else np.asarray(each))[rows] for name, each in present.items()
+            name: (each if name in ("rows", "index") else np.asarray(each))[rows]
+            for name, each in present.items()
         }
         return replace(self, **chosen)
 
@@ -237,4 +240,20 @@ class ClassPrediction:
             "novelty": np.nan if self.novelty is None else self.novelty,
             "note": "" if self.notes is None else self.notes,
         }
-        return pd.DataFrame(columns | rest).add_prefix("pred_")
+        return pd.DataFrame(columns | rest, self.index).add_prefix("pred_")
+
+    def _repr_html_(self) -> str:
+        return preview(self, ["pred_class", "pred_confidence", "pred_set", "pred_note"], "sets")
+
+    def plot(self) -> Any:
+        """Draw up to 100 rows' probabilities as stacked bars, and return the Matplotlib figure."""
+        shares, figure = (
+            self.probabilities[spread_rows(self.probabilities.argmax(1) - self.confidence)],
+            new_figure(),
+        )
+        axis = figure.subplots()
+        for name, own, top in zip(self.classes, shares.T, shares.cumsum(1).T, strict=True):
+            axis.bar(np.arange(len(shares)), own, 1, top - own, label=name.replace("$", r"\$"))
+        axis.set(xlabel="rows, by predicted class", ylabel="probability", xticks=[], ylim=(0, 1), xmargin=0)
+        figure.legend(loc="outside right upper", frameon=False)
+        return figure

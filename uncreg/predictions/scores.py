@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Prediction']
 
-# %% ../../nbs/api/predictions/scores.ipynb #1a1d1b40
+# %% ../../nbs/api/predictions/scores.ipynb #bc46cc44
 import math
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
@@ -16,8 +16,9 @@ import pandas as pd
 from ..core.arrays import Array, as_numbers
 from ..core.errors import UncregError, check_share, counted, first_few
 from .distributions import Censored, Conformal, Distribution, Gaussian, standardize
+from .outputs import new_figure, preview, spread_rows
 
-# %% ../../nbs/api/predictions/scores.ipynb #c10b3f50
+# %% ../../nbs/api/predictions/scores.ipynb #fdcc9f5b
 _PER_ROW = (
     "mean",
     "std",
@@ -29,6 +30,7 @@ _PER_ROW = (
     "given",
     "rows",
     "unread",
+    "index",
 )
 
 
@@ -69,6 +71,8 @@ class Prediction:
         The inputs, among which `evaluate` looks for a kind of row that is covered too seldom.
     unread : array of shape (rows,), optional
         Whether the model could not read each row.
+    index : pandas.Index, optional
+        The index of `to_frame`.
 
     Attributes
     ----------
@@ -100,6 +104,7 @@ class Prediction:
     levels: Array | None = None
     rows: Any = None
     unread: Any = None
+    index: Any = None
 
     @classmethod
     def of(cls, distribution: Distribution, **more: Any) -> "Prediction":
@@ -243,5 +248,27 @@ class Prediction:
                 columns["class"] = np.array(names, dtype=object)[probabilities.argmax(axis=1)]
             columns |= {f"p_{name}": column for name, column in zip(names, probabilities.T, strict=True)}
         return pd.DataFrame(
-            {f"pred_{name}": np.nan if value is None else value for name, value in columns.items()}
+            {f"pred_{name}": np.nan if value is None else value for name, value in columns.items()},
+            self.index,
         )
+
+    def _repr_html_(self) -> str:
+        shown = ["pred_mean", "pred_std", "pred_lower", "pred_upper", "pred_class", "pred_note"]
+        return preview(self, shown, "intervals")
+
+    def plot(self, labels: Any = None, level: float = 0.9) -> Any:
+        """Draw up to 100 rows' means and intervals, and their `labels` if given. Returns the Matplotlib figure."""
+        rows, figure = spread_rows(self.mean), new_figure()
+        axis, places = figure.subplots(), np.arange(len(rows))
+        if self.std is not None:
+            axis.vlines(places, *self[rows].interval(level), alpha=0.4, label=f"{100 * level:g}% interval")
+        axis.plot(places, self.mean[rows], ".", label="mean")
+        if labels is not None:
+            axis.plot(
+                places, as_numbers(labels, "labels", len(self))[rows], "kx", markersize=4, label="label"
+            )
+        if self.level_names and self.levels is not None:
+            axis.set_yticks(self.levels, self.level_names)
+        axis.set(xlabel="rows, by predicted score", ylabel="score", xticks=[])
+        figure.legend(loc="outside upper left", ncols=3, frameon=False)
+        return figure

@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['SHOWN', 'Piece', 'Example', 'Explanation', 'explanation_page']
 
-# %% ../../nbs/api/reporting/explanations.ipynb #702aef0a
+# %% ../../nbs/api/reporting/explanations.ipynb #88bfc6b4
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..core.errors import number
 from .plots import render
 
-# %% ../../nbs/api/reporting/explanations.ipynb #5998f072
+# %% ../../nbs/api/reporting/explanations.ipynb #5a3f438c
 SHOWN = 3
 
 
@@ -25,6 +25,7 @@ class Piece:
     column: str
     text: str
     effect: float | None = None
+    words: tuple["Piece", ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,11 @@ class Explanation:
             (piece for piece in self.pieces if piece.effect), key=lambda piece: -abs(piece.effect or 0)
         )[:SHOWN]
 
+    @property
+    def strongest_words(self) -> list[Piece]:
+        """The same among the words of its strongest sentence."""
+        return replace(self, pieces=[word for piece in self.pieces for word in piece.words]).strongest
+
     def cells(self, with_examples: bool) -> Iterator[tuple[str, type, Any]]:
         """The name, type and value of each column that a table gains."""
         yield "uncertainty", str, self.cause
@@ -80,25 +86,25 @@ class Explanation:
         mean, lower, upper = (
             number(own[f"pred_{name}"], 10 * own["pred_std"]) for name in ("mean", "lower", "upper")
         )
+        mean = f"{own['pred_class']} ({mean})" if "pred_class" in own else mean
         return f"{mean}; the {100 * own['pred_level']:g}% interval is {lower} to {upper}"
 
 
 def _written(label: Any) -> str:
     return f"{label:.6g}" if isinstance(label, float) else str(label)
 
-# %% ../../nbs/api/reporting/explanations.ipynb #6de53ad6
+# %% ../../nbs/api/reporting/explanations.ipynb #844f343e
 def explanation_page(
-    explanations: Sequence[Explanation], source: str, place: str, warnings: Sequence[str]
+    explanations: Sequence[Explanation], source: str, place: str, warnings: Sequence[str], subject: str = ""
 ) -> str:
     """The page for the rows of a `source`. `place` is what the examples' file calls a row."""
-    effects = [abs(piece.effect or 0) for each in explanations for piece in each.strongest]
     return render(
         "explain.html",
         explanations=explanations,
         source=source,
         place=place,
         warnings=warnings,
-        largest=max(effects, default=1),
+        subject=subject,
         are_classes=any("pred_set" in each.predicted for each in explanations),
         number=number,
         written=_written,

@@ -8,6 +8,7 @@ __all__ = ['BLUE', 'ORANGE', 'GREY', 'tidy', 'calibration_curve', 'reliability_d
 
 # %% ../../nbs/api/reporting/plots.ipynb #b76e1d2a
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -141,8 +142,8 @@ def over_time(
         axis.xaxis.set_major_formatter(ConciseDateFormatter(axis.xaxis.get_major_locator()))
     tidy(axis, xlabel="time", ylabel=name)
 
-# %% ../../nbs/api/reporting/plots.ipynb #a220f2a7
-def level_reliability(axis: Axes, probabilities: Array, truth: Array, levels: Array) -> None:
+# %% ../../nbs/api/reporting/plots.ipynb #678cd74d
+def level_reliability(axis: Axes, probabilities: Array, truth: Array, levels: Sequence[str]) -> None:
     """Is a label at or below a level as often as stated? Each dot is a fifth of the rows, for up to six levels."""
     axis.axline((100, 100), slope=1, color=GREY, linestyle="--", linewidth=1)
     shown = np.unique(np.linspace(0, len(levels) - 2, 6).round().astype(int))
@@ -150,11 +151,11 @@ def level_reliability(axis: Axes, probabilities: Array, truth: Array, levels: Ar
         stated = probabilities[:, : level + 1].sum(axis=1)
         fifths = np.array_split(np.argsort(stated), min(5, len(stated)))
         points = [(100 * stated[rows].mean(), 100 * np.mean(truth[rows] <= level)) for rows in fifths]
-        axis.plot(*np.transpose(points), "o-", color=colour, markersize=4, label=f"≤ {levels[level]:g}")
+        axis.plot(*np.transpose(points), "o-", color=colour, markersize=4, label=f"≤ {levels[level]}")
     tidy(axis, xlabel="stated probability (%)", ylabel="share of labels (%)", xlim=(-2, 102), ylim=(-2, 102))
 
 
-def level_confusion(axis: Axes, grades: Array, truth: Array, levels: Array) -> None:
+def level_confusion(axis: Axes, grades: Array, truth: Array, levels: Sequence[str]) -> None:
     """Which levels are taken for which? `grades` and `truth` are level numbers."""
     counts = np.zeros((len(levels), len(levels)), dtype=int)
     np.add.at(counts, (truth, grades), 1)
@@ -164,16 +165,17 @@ def level_confusion(axis: Axes, grades: Array, truth: Array, levels: Array) -> N
         colour = "white" if count > 0.6 * counts.max() else "black"
         axis.text(column, row, str(count or ""), ha="center", va="center", fontsize=8, color=colour)
     ticks = np.arange(0, len(levels), 1 + len(levels) // 12)
-    names = [f"{level:g}" for level in levels[ticks]]
+    names = [levels[tick] for tick in ticks.tolist()]
     tidy(
         axis,
-        xlabel="predicted, rounded",
+        xlabel="predicted",
         ylabel="label",
         xticks=ticks,
         yticks=ticks,
         xticklabels=names,
         yticklabels=names,
     )
+    axis.tick_params("x", rotation=30 * (sum(map(len, names)) > 35))
 
 # %% ../../nbs/api/reporting/plots.ipynb #748f8296
 _TEMPLATES = Environment(

@@ -4,13 +4,16 @@
 
 # %% auto #0
 __all__ = ['svg', 'coverage_pictures', 'shown_texts', 'score_parts', 'class_parts', 'time_pictures', 'report_page',
-           'joined_pages']
+           'joined_pages', 'Evaluation', 'evaluate']
 
-# %% ../../nbs/api/reporting/report.ipynb #ee736d23
+# %% ../../nbs/api/reporting/report.ipynb #cbdddafd
 import io
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import wraps
 from html import escape
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 from matplotlib import rc_context
@@ -19,26 +22,40 @@ from matplotlib.figure import Figure
 from ..calibration.checks import coverage_interval
 from ..core.arrays import Array
 from ..core.errors import number
+from ..core.files import write_text
 from ..metrics.classification import errors_by_confidence
 from ..metrics.regression import nearest_level, risk_coverage
 from ..predictions.classes import ClassPrediction
+from ..predictions.outputs import new_figure
 from ..predictions.scores import Prediction
 from . import plots
 from .plots import render
-from .words import group_tables, measure_table, rater_rows, verdict
+from .words import class_rows, group_tables, measure_table, rater_rows, verdict
+from ..tasks import evaluation
 from ..tasks.evaluation import task_named, without_quotes
 from ..tasks.task import Task
 
-# %% ../../nbs/api/reporting/report.ipynb #aad58de0
+# %% ../../nbs/api/reporting/report.ipynb #6da709f2
 def svg(draw: Callable[..., None], *arguments: Any) -> str:
     """What a plot function draws, as an SVG element."""
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": draw.__name__, "font.size": 10}):
+    style: Any = {
+        "svg.fonttype": "none",
+        "svg.hashsalt": draw.__name__,
+        "font.size": 10,
+        "text.parse_math": False,
+    }
+    with rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # the browser supplies the fonts
         figure = Figure(figsize=(4.8, 3.3), layout="constrained")
         draw(figure.subplots(), *arguments)
         figure.savefig(
             text := io.StringIO(), format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
         )
     return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _short(names: Iterable[str]) -> list[str]:
+    return ["".join(filter(str.isprintable, name[:14])) + "…" * (len(name) > 14) for name in names]
 
 
 def coverage_pictures(
@@ -58,7 +75,7 @@ def coverage_pictures(
             svg(plots.coverage_by, covered, lengths, level, "characters"),
         )
 
-# %% ../../nbs/api/reporting/report.ipynb #dae7456a
+# %% ../../nbs/api/reporting/report.ipynb #739fa2e4
 def _pictures(
     prediction: Prediction,
     labels: Array,
@@ -66,23 +83,28 @@ def _pictures(
     texts: Array | None,
     level: float,
 ) -> Iterator[tuple[str, str, str]]:
-    if prediction.std is not None:
+    if (
+        prediction.std is not None and prediction.levels is None
+    ):  # for steps, the next picture takes its place
         yield (
             "Calibration",
             "Inside the grey band is as good as it gets. Below it, intervals are too narrow.",
             svg(plots.calibration_curve, prediction, labels),
         )
     if (levels := prediction.levels) is not None:
-        truth = nearest_level(labels, levels)
+        truth, names = (
+            nearest_level(labels, levels),
+            _short(prediction.level_names or [f"{level:g}" for level in levels]),
+        )
         yield (
             "The levels' probabilities",
             "On the dashed line, the stated chance of a level or a lower one is right.",
-            svg(plots.level_reliability, prediction.probabilities, truth, levels),
+            svg(plots.level_reliability, prediction.probabilities, truth, names),
         )
         yield (
             "Confusion of levels",
             "The number of rows with each label and each rounded score.",
-            svg(plots.level_confusion, nearest_level(prediction.mean, levels), truth, levels),
+            svg(plots.level_confusion, nearest_level(prediction.mean, levels), truth, names),
         )
     yield (
         "Intervals against the truth",
@@ -131,7 +153,7 @@ def score_parts(
         "detail": "interval",
     }
 
-# %% ../../nbs/api/reporting/report.ipynb #1e82dcf2
+# %% ../../nbs/api/reporting/report.ipynb #0334c90b
 def class_parts(
     prediction: ClassPrediction,
     labels: Array,
@@ -142,7 +164,18 @@ def class_parts(
 ) -> dict[str, Any]:
     truth, best, confidence = prediction.indicators(labels), prediction.best, prediction.confidence
     covered, right = ((prediction.sets(level) if sets is None else sets) & truth).sum(1) > 0, best == labels
+    known = truth.any(1)
     pictures = [
+        (
+            "Confusion of classes",
+            "The number of rows with each label and each predicted class.",
+            svg(
+                plots.level_confusion,
+                prediction.probabilities[known].argmax(1),
+                truth[known].argmax(1),
+                _short(prediction.classes),
+            ),
+        ),
         (
             "Calibration",
             "Dots below the line are rows on which the model is too sure.",
@@ -205,7 +238,7 @@ def time_pictures(
             ),
         )
 
-# %% ../../nbs/api/reporting/report.ipynb #6f687740
+# %% ../../nbs/api/reporting/report.ipynb #d8af1662
 def report_page(
     prediction: Any,
     labels: Array,
@@ -217,10 +250,12 @@ def report_page(
     bounds: Any = None,
     times: Array | None = None,
     places: Array | None = None,
+    subject: str = "",
+    said: Sequence[str] = (),
 ) -> str:
     """The page for a prediction of either kind, its labels and the result of `evaluate`.
 
-    Given the rows' `places`, it names the worst misses by those, and quotes no text.
+    Given the rows' `places`, it names the worst misses by those, and quotes no text. `said` are the run's warnings.
     """
     task = task_named(measures["task"])
     shown = texts if places is None else places[:, None]
@@ -235,6 +270,9 @@ def report_page(
         sentences=sentences,
         facts=facts or {},
         measures=measure_table(measures),
+        subject=subject,
+        warnings=said,
+        classes=class_rows(measures),
         raters=rater_rows(measures),
         group_tables=group_tables(measures),
         wording=task.wording,
@@ -252,3 +290,48 @@ def joined_pages(pages: dict[str, str]) -> str:
         for name, page in pages.items()
     )
     return f"{start}<body>{''.join(bodies)}</body>\n</html>\n"
+
+# %% ../../nbs/api/reporting/report.ipynb #17ac2d07
+class Evaluation(dict[str, Any]):
+    """The measures of a prediction, by name."""
+
+    prediction: Any
+    labels: Array
+    bounds: Any
+
+    def _repr_html_(self) -> str:
+        headline, sentences = verdict(self)
+        tables = measure_table(self, main_only=True), class_rows(self)
+        return render("summary.html", headline=headline, sentences=sentences, tables=filter(None, tables))
+
+    def plot(self) -> Figure:
+        """Draw the calibration and the error that is left as the least sure rows are dropped, or else the fit."""
+        prediction, labels, figure = self.prediction, self.labels, new_figure(9)
+        if isinstance(prediction, ClassPrediction):
+            (left, right), judged = figure.subplots(1, 2), (prediction.confidence, prediction.best == labels)
+            plots.reliability_diagram(left, *judged)
+            plots.error_by_share_kept(right, *errors_by_confidence(*judged), "share wrong")
+        elif prediction.std is None:
+            plots.intervals_and_truth(figure.subplots(), prediction, labels, self.bounds)
+        else:
+            left, right = figure.subplots(1, 2)
+            if (levels := prediction.levels) is None:
+                plots.calibration_curve(left, prediction, labels)
+            else:
+                names = _short(prediction.level_names or [f"{level:g}" for level in levels])
+                plots.level_reliability(left, prediction.probabilities, nearest_level(labels, levels), names)
+            plots.error_by_share_kept(right, *risk_coverage(prediction, labels), "typical error (RMSE)")
+        return cast(Figure, figure)
+
+    def report(self, path: str | Path) -> None:
+        """Write the measures, the pictures and the worst misses as one HTML page."""
+        texts = None if self.prediction.rows is None else self.prediction.rows.texts
+        write_text(path, report_page(self.prediction, self.labels, self, texts=texts, bounds=self.bounds))
+
+
+@wraps(evaluation.evaluate)
+def evaluate(prediction: Any, labels: Any, level: float = 0.9, **options: Any) -> Evaluation:
+    result = Evaluation(evaluation.evaluate(prediction, labels, level, **options))
+    truth = task_named(result["task"])().truth_of(prediction, labels)
+    result.prediction, result.labels, result.bounds = prediction, truth, options.get("bounds")
+    return result

@@ -6,7 +6,7 @@
 __all__ = ['MOST_BYTES', 'MOST_ROWS', 'MOST_WAITING_ROWS', 'Refusal', 'Body', 'served_columns', 'Asked', 'read_request',
            'Batcher', 'picture_of', 'Answer', 'Service']
 
-# %% ../../nbs/api/serving/service.ipynb #f3d2f985
+# %% ../../nbs/api/serving/service.ipynb #b81bb1bc
 import asyncio
 import math
 import re
@@ -27,19 +27,20 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..core.arrays import Array
 from ..core.errors import UncregError, UncregWarning, number, suggestion
-from ..data.rows import Rows, as_text, category_codes
+from ..data.rows import LOG_OF_ZERO, Rows, as_text, category_codes, is_vector
 from ..encoders.choice import language_warning
 from ..methods.registry import find_method
 from ..models.fitted import FittedModel
 from ..models.predictor import Diagnostics, Predictor, made_up_rows, stream_together
 from ..predictions.classes import ClassPrediction
 from ..predictions.outputs import Outputs
+from ..reporting.words import verdict
 from ..tables.cells import field_of, is_missing
 from ..tables.columns import Columns, strings_of, with_empty_rows
 from ..tasks.task import Request
 from ..workflows.predict import Tally, named_for_targets, prediction_columns
 
-# %% ../../nbs/api/serving/service.ipynb #107c6836
+# %% ../../nbs/api/serving/service.ipynb #cacc445c
 MOST_BYTES, MOST_ROWS = 1_000_000, 256
 
 
@@ -72,7 +73,12 @@ class Body(BaseModel):
         None, description="Add pred_accept: rows that are rarely off by more than this."
     )
     risk: float | None = Field(None, description="The share of accepted rows that may be wrong.")
-    confidence: float = Field(0.95, description="How sure that bound must be.")
+    miss_rate: float | None = Field(
+        None,
+        description="Add pred_flag, which misses at most this share of the rows below threshold, or of the class positive.",
+    )
+    positive: str | None = Field(None, description="The class that miss_rate flags.")
+    confidence: float = Field(0.95, description="How sure those bounds must be.")
 
 
 def _refusal(error: ValidationError) -> Refusal:
@@ -87,7 +93,7 @@ def _refusal(error: ValidationError) -> Refusal:
     example = '{"rows": [{"column": "value"}]}'
     return Refusal(422, f"{place or 'The body'}: {fault['msg']}. A request looks like {example}.")
 
-# %% ../../nbs/api/serving/service.ipynb #297ba915
+# %% ../../nbs/api/serving/service.ipynb #ec36841e
 def served_columns(model: FittedModel) -> Columns:
     """The keys that a row of a request has."""
     inputs = model.inputs
@@ -102,7 +108,7 @@ def served_columns(model: FittedModel) -> Columns:
     return Columns(**numbered).overridden(model.columns)
 
 
-def _cells(rows: list[dict[str, Any]], name: str) -> list[Any]:
+def _cells(rows: list[dict[str, Any]], name: str, is_feature: bool) -> list[Any]:
     """Each row's plain value under a key, or at a path such as `data.text`."""
     nested = (
         field_of(pd.DataFrame({"row": rows}), "row", name.split(".")).tolist()
@@ -113,7 +119,7 @@ def _cells(rows: list[dict[str, Any]], name: str) -> list[Any]:
     for index, (row, inner) in enumerate(zip(rows, nested, strict=True)):
         if name not in row and inner is None:
             raise Refusal(422, f"rows[{index}] has no {name!r}. Give it as null if it is empty.")
-        if isinstance(cell := row.get(name, inner), list | dict):
+        if isinstance(cell := row.get(name, inner), list | dict) and not (is_feature and is_vector(cell)):
             raise Refusal(
                 422, f"rows[{index}]: {name!r} must be a text or a number, not a list or an object."
             )
@@ -124,12 +130,12 @@ def _cells(rows: list[dict[str, Any]], name: str) -> list[Any]:
 def _feature(cell: Any, index: int, name: str) -> float:
     if cell is None or is_missing(as_text(cell)):
         return math.nan
-    with suppress(ValueError, OverflowError):
-        if abs(value := float(cell)) < 1e30:
-            return value
+    with suppress(ValueError, OverflowError, TypeError):
+        if abs(value := float(cell)) < 1e30 or value == -math.inf:
+            return LOG_OF_ZERO if value == -math.inf else value
     raise Refusal(422, f"rows[{index}]: {name!r} must be a finite number, such as 4.5, or null.")
 
-# %% ../../nbs/api/serving/service.ipynb #d1df51ad
+# %% ../../nbs/api/serving/service.ipynb #c46a7c42
 @dataclass(frozen=True)
 class Asked:
     """The `rows` that can be scored and their `strata`; for all rows, why not, or ""; and the options."""
@@ -146,11 +152,23 @@ def read_request(data: bytes, columns: Columns, takes_gaps: bool) -> Asked:
         body = Body.model_validate_json(data)
     except ValidationError as error:
         raise _refusal(error) from None
-    cells = {name: _cells(body.rows, name) for name in columns.inputs + columns.calibrate_by}
+    cells = {
+        name: _cells(body.rows, name, name in columns.feature)
+        for name in columns.inputs + columns.calibrate_by
+    }
     texts = [list(map(as_text, cells[name])) for name in columns.text]
-    numbers: list[Any] = [
-        [_feature(cell, index, name) for index, cell in enumerate(cells[name])] for name in columns.feature
-    ]
+    numbers, features = list[Any](), []
+    for name in columns.feature:
+        width = max((len(cell) for cell in cells[name] if is_vector(cell)), default=1)
+        for index, cell in enumerate(cells[name]):
+            if cell is not None and (len(cell) if is_vector(cell) else 1) != width:
+                raise Refusal(
+                    422, f"rows[{index}]: {name!r} must have {width} numbers, as another row's has."
+                )
+        for place in range(width):
+            parts = (cell[place] if is_vector(cell) else cell for cell in cells[name])
+            numbers.append([_feature(part, index, name) for index, part in enumerate(parts)])
+            features.append(name)
     numbers += [category_codes(cells[name]) for name in columns.category]
     rows = Rows(
         np.array(texts, dtype=object).reshape(len(texts), len(body.rows)).T,
@@ -158,7 +176,7 @@ def read_request(data: bytes, columns: Columns, takes_gaps: bool) -> Asked:
         len(columns.category),
     )
     faults, strata = np.full(len(rows), "", dtype=object), None
-    for index, name in enumerate(() if takes_gaps else columns.feature):
+    for index, name in enumerate(() if takes_gaps else features):
         faults[np.isnan(rows.numbers[:, index])] = f"no usable number in {name}"
     faults = with_empty_rows(faults, rows, columns)
     if columns.calibrate_by:
@@ -210,12 +228,12 @@ class Batcher:
         except Exception as error:
             return [error] if len(items) == 1 else [self._outcomes([item])[0] for item in items]
 
-# %% ../../nbs/api/serving/service.ipynb #8476e13f
+# %% ../../nbs/api/serving/service.ipynb #3f5b2ea0
 _BINS = 20
 
 
 @singledispatch
-def picture_of(row: Any) -> dict[str, Any]:
+def picture_of(row: Any, level: float = 0.9) -> dict[str, Any]:
     """The `bars` for a prediction of one row. Each has a name, a probability, and the scores that it spans."""
     if row.std is None:
         return {"bars": []}
@@ -226,14 +244,17 @@ def picture_of(row: Any) -> dict[str, Any]:
     if not np.isfinite(high - low):
         reach = 4 * row.std[0] or 1
         low, high = max(low, row.mean[0] - reach), min(high, row.mean[0] + reach)
-    edges = np.linspace(low, high, _BINS + 1)
-    below = row[np.zeros(_BINS + 1, dtype=int)].cdf(np.r_[np.nextafter(low, -np.inf), edges[1:]])
+    # The interval's bounds are edges too, so that the bars inside it add up to its level.
+    grid, bounds = np.linspace(low, high, _BINS + 1), np.clip(np.ravel(row.interval(level)), low, high)
+    is_apart = np.abs(grid[:, None] - bounds).min(axis=1) > (high - low) / _BINS / 3
+    edges = np.unique(np.r_[low, grid[is_apart], bounds, high])
+    below = row[np.zeros(len(edges), dtype=int)].cdf(np.r_[np.nextafter(low, -np.inf), edges[1:]])
     names = [f"{number(start, high - low)} to {number(end, high - low)}" for start, end in pairwise(edges)]
     return _bars(names, np.diff(below), edges[:-1], edges[1:])
 
 
 @picture_of.register
-def _picture_of_classes(row: ClassPrediction) -> dict[str, Any]:
+def _picture_of_classes(row: ClassPrediction, level: float = 0.9) -> dict[str, Any]:
     likeliest = np.argsort(-row.probabilities[0], kind="stable")[:_BINS]
     return {
         "bars": [
@@ -246,19 +267,20 @@ def _bars(*columns: Any) -> dict[str, Any]:
     keys = "name", "probability", "from", "to"
     return {"bars": [dict(zip(keys, bar, strict=True)) for bar in zip(*columns, strict=True)]}
 
-# %% ../../nbs/api/serving/service.ipynb #acac61ab
+# %% ../../nbs/api/serving/service.ipynb #4ec0c2b2
 @dataclass(frozen=True)
 class Answer:
     """The body of a response, and each target's prediction behind it."""
 
     body: dict[str, Any]
     predictions: dict[str, Any]
+    level: float
 
     def with_pictures(self) -> dict[str, Any]:
         """The body, with what the front page draws of the first row."""
         drawn = {name: each for name, each in self.predictions.items() if len(each)}
         return self.body | {
-            "pictures": [picture_of(each[:1]) | {"target": name} for name, each in drawn.items()]
+            "pictures": [picture_of(each[:1], self.level) | {"target": name} for name, each in drawn.items()]
         }
 
 
@@ -295,7 +317,13 @@ class Service:
         if len(requests) > 1 and find_method(self.first.params["method"]).samples:
             # The random draws of a row depend on its batch.
             return [answer for asked in requests for answer in self.answers([asked])]
-        outputs = self._outputs(Rows.joined([asked.rows for asked in requests]))
+        try:
+            rows = [self.first.inputs.read(asked.rows if len(asked.rows) else []) for asked in requests]
+        except (
+            UncregError
+        ) as error:  # a vector of the wrong length; the batcher then tries each request alone
+            raise Refusal(422, str(error)) from None
+        outputs = self._outputs(Rows.joined(rows))
         answers, start = list[Answer | Refusal](), 0
         for asked in requests:
             own = slice(start, start := start + len(asked.rows))
@@ -309,11 +337,10 @@ class Service:
         options, index, predictions, frames = asked.options, pd.RangeIndex(len(asked.faults)), {}, {}
         with warnings.catch_warnings(record=True, action="always", category=UncregWarning) as caught:
             for (name, model), outputs in zip(self.models.items(), all_outputs, strict=True):
-                model.task.check_request(options)
-                accepts = model.task.acceptance(model.calibration, options, asked.strata is not None)
+                decisions = model.task.decisions(model.calibration, options, asked.strata is not None)
                 predictions[name] = model.prediction(outputs, asked.strata, options.raters)
                 frames[name] = prediction_columns(
-                    model, predictions[name], options, accepts, index, asked.faults
+                    model, predictions[name], options, decisions, index, asked.faults
                 )
         tally, language = Tally(), language_warning(self.first.encoder, asked.rows.texts)
         tally.add(
@@ -326,7 +353,7 @@ class Service:
             "predictions": named_for_targets(frames).to_dict("records"),
             "warnings": list(dict.fromkeys(messages + tally.diagnostics.warnings(self.first))),
         }
-        return Answer(body, predictions)
+        return Answer(body, predictions, options.level)
 
     def card(self) -> dict[str, Any]:
         """What the model reads, how it was made, and what it promises. It has no text and no path."""
@@ -353,6 +380,8 @@ class Service:
 def _record(model: FittedModel) -> dict[str, Any]:
     return {
         "training_rows": model.about["rows"],
+        "subject": model.subject,
+        "verdict": verdict({"at_least": False, "worst_slice": None} | model.about["held_out"])[0],
         "promise": model.promise,
         "promise_in_words": model.promise_in_words(),
         "held_out": model.about["held_out"],
@@ -361,4 +390,5 @@ def _record(model: FittedModel) -> dict[str, Any]:
 
 def _with_option_names(message: str) -> str:
     """A request's options are the flags without their dashes."""
-    return re.sub(r"--(threshold|raters|tolerance|risk|confidence)\b", r"\1", message)
+    options = r"--(threshold|raters|tolerance|risk|confidence|miss-rate|positive)\b"
+    return re.sub(options, lambda found: found[1].replace("-", "_"), message)

@@ -6,7 +6,7 @@
 __all__ = ['strings_of', 'cells_of', 'LabelReader', 'RatingReader', 'ClassReader', 'holds_words', 'Columns', 'with_empty_rows',
            'rows_of', 'read_examples', 'read_scores', 'read_probabilities']
 
-# %% ../../nbs/api/tables/columns.ipynb #cc1b6c21
+# %% ../../nbs/api/tables/columns.ipynb #b617f21b
 import json
 import math
 import re
@@ -23,7 +23,16 @@ from ..core.arrays import Array
 from ..core.errors import UncregError, counted, first_few, warn
 from ..core.storage import stored
 from ..data.examples import SOURCE_COLUMN, Examples
-from ..data.rows import MOST_TEXTS, Rows, as_text, by_distinct, category_codes
+from uncreg.data.rows import (
+    LOG_OF_ZERO,
+    MOST_TEXTS,
+    Inputs,
+    Rows,
+    as_text,
+    by_distinct,
+    category_codes,
+    vectors_of,
+)
 from ..data.scales import Levels
 from ..data.splits import as_times
 from ..predictions.classes import ClassPrediction, majority_first
@@ -268,7 +277,7 @@ def holds_words(table: Table, label: str) -> bool:
         )
     return True
 
-# %% ../../nbs/api/tables/columns.ipynb #d1bcaa95
+# %% ../../nbs/api/tables/columns.ipynb #85aff9fb
 @stored("columns")
 @dataclass(frozen=True)
 class Columns:
@@ -283,6 +292,18 @@ class Columns:
     category: tuple[str, ...] = ()
     item: tuple[str, ...] = ()
     rater: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, inputs: Inputs, names: Sequence[str]) -> "Columns":
+        """The roles of a caller's columns. The parts of a vector have its name again."""
+        roles: dict[str, list[str]] = {"text": [], "feature": [], "category": []}
+        for place, name in enumerate(names):
+            role = (
+                "text" if inputs.is_text[place] else "category" if place in inputs.categories else "feature"
+            )
+            stem = re.sub(r"\[\d+\]$", "", name)
+            roles[role].append(stem if role == "feature" and f"{stem}[0]" in names else name)
+        return cls(**{role: tuple(dict.fromkeys(own)) for role, own in roles.items()})
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -306,10 +327,11 @@ class Columns:
             raise UncregError(
                 f"The column {twice[0]!r} is given twice among --text, --feature, --category and --label."
             )
-        table.settle_decimals(found.feature)
+        table.settle_decimals(name for name in found.feature if not table.vector_width(name))
         return found
 
-# %% ../../nbs/api/tables/columns.ipynb #2412c91e
+# %% ../../nbs/api/tables/columns.ipynb #6ca66cf7
+_MINUS_INFINITY = re.compile(r"(?i) *'?[-−](inf|infinity|∞) *")
 _FORMULA_ERROR = re.compile(r"#.+[!?]|Err:\d+")
 
 
@@ -318,9 +340,15 @@ def _is_word(text: str) -> bool:
 
 
 def _feature(table: Table, chunk: pd.DataFrame, name: str, lenient: bool) -> tuple[Array, Array]:
-    """A column's numbers, and which of its cells are empty."""
+    """A column's (rows, width) numbers, and which of its cells are empty."""
+    if width := table.vector_width(name):
+        cells = list(map(opened, chunk[name].tolist()))
+        vectors = vectors_of(cells, lambda row: f"{table.where(chunk.index[row])}: {name!r}", width)
+        return np.where(vectors == -np.inf, LOG_OF_ZERO, vectors), np.asarray(np.isnan(vectors).any(axis=1))
     rest = np.flatnonzero(np.isnan(numbers := table.numbers(chunk, name, lenient=True)))
     others = dict(zip(rest, map(as_text, chunk[name].iloc[rest].tolist()), strict=True))
+    for row in [row for row, text in others.items() if _MINUS_INFINITY.fullmatch(text)]:
+        numbers[row], _ = LOG_OF_ZERO, others.pop(row)
     is_empty = np.zeros(len(chunk), dtype=bool)
     is_empty[list(others)] = list(map(is_missing, others.values()))
     if not lenient and (np.isnan(numbers) & ~is_empty).any():
@@ -330,8 +358,8 @@ def _feature(table: Table, chunk: pd.DataFrame, name: str, lenient: bool) -> tup
                 f"{table.where(chunk.index[words[0]])}: {others[words[0]][:40]!r} in the column {name!r} is not a number. "
                 f"If the column holds names or kinds, give it as --category {name}."
             )
-        table.numbers(chunk, name)  # names the cell
-    return numbers, is_empty
+        table.numbers(chunk[np.isnan(numbers)], name)  # names the cell
+    return numbers[:, None], is_empty
 
 
 def with_empty_rows(faults: Array, rows: Rows, columns: Columns) -> Array:
@@ -350,16 +378,21 @@ def rows_of(
     With `gaps`, a row may have empty features, so long as it has some input.
     """
     texts = np.frompyfunc(as_text, 1, 1)(chunk[list(columns.text)].to_numpy(dtype=object))
-    numbers = np.empty((len(chunk), len(columns.feature + columns.category)))
-    faults = np.full(len(chunk), "", dtype=object)
-    for index, name in enumerate(columns.feature):
-        numbers[:, index], is_empty = _feature(table, chunk, name, lenient)
-        is_usable = (np.abs(numbers[:, index]) < 1e30) | (is_empty & gaps)
-        faults[~is_usable] = f"no usable number in {name}"
-    for index, name in enumerate(columns.category, len(columns.feature)):
-        numbers[:, index] = category_codes(chunk[name])
+    faults, parts, names = (
+        np.full(len(chunk), "", dtype=object),
+        [np.empty((len(chunk), 0))],
+        list(columns.text),
+    )
+    for name in columns.feature:
+        values, is_empty = _feature(table, chunk, name, lenient)
+        faults[~((np.abs(values) < 1e30) | (is_empty[:, None] & np.isnan(values) & gaps)).all(axis=1)] = (
+            f"no usable number in {name}"
+        )
+        parts.append(values)
+        names += [f"{name}[{index}]" for index in range(values.shape[1])] if values.shape[1] > 1 else [name]
+    numbers = np.column_stack([*parts, *(category_codes(chunk[name]) for name in columns.category)])
     category_cells = chunk[list(columns.category)].to_numpy(dtype=object)
-    rows = Rows(texts, numbers, len(columns.category)).named(columns.inputs, category_cells)
+    rows = Rows(texts, numbers, len(columns.category)).named([*names, *columns.category], category_cells)
     return rows, with_empty_rows(faults, rows, columns)
 
 # %% ../../nbs/api/tables/columns.ipynb #353e024a

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['DELIMITERS', 'QuotingError', 'Delimited', 'detect_delimiter', 'settle_quoting', 'Json', 'Sheet', 'sheets_of',
-           'Parquet']
+           'Parquet', 'InMemory']
 
 # %% ../../nbs/api/tables/formats.ipynb #c0ad93e1
 import csv
@@ -318,7 +318,7 @@ def sheets_of(source: Source) -> list[Sheet]:
         raise UncregError(f"{source.name} has no sheet {chosen!r}. {suggestion(chosen, list(hidden))}")
     return [Sheet(source, name) for name in sorted(hidden, key=hidden.__getitem__) if chosen in (None, name)]
 
-# %% ../../nbs/api/tables/formats.ipynb #fd0712aa
+# %% ../../nbs/api/tables/formats.ipynb #d3e7d0e7
 class Parquet:
     """A Parquet file, or a folder of them. It is read by column, in `frames`.
 
@@ -365,6 +365,24 @@ class Parquet:
                             for name in self.schema.names
                         ]
                     yield pd.DataFrame(dict(enumerate(columns))).set_axis(rows)
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """A caller's data frame, whose rows are numbered from 0."""
+
+    data: pd.DataFrame
+    place = "row"
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        def plain(column: pd.Series) -> pd.Series:
+            if isinstance(column.dtype, np.dtype) and column.dtype.kind in "if":
+                return column
+            cells = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in column.tolist()]
+            return pd.Series(cells, dtype=object).where(column.notna(), None)
+
+        columns = (column.reset_index(drop=True) for _, column in self.data.items())
+        yield pd.DataFrame(dict(enumerate(map(plain, columns))))
 
 
 def _as_series(column: pa.Array) -> pd.Series:

@@ -6,7 +6,7 @@
 __all__ = ['from_text', 'as_float', 'column_types', 'is_gap', 'to_json', 'to_text', 'strict_json', 'output_format', 'write_table',
            'older_predictions', 'Writing', 'model_files', 'types_of']
 
-# %% ../../nbs/api/tables/writers.ipynb #43269864
+# %% ../../nbs/api/tables/writers.ipynb #0ca891f4
 import datetime
 import gzip
 import json
@@ -32,7 +32,7 @@ import pyarrow.parquet as pq
 
 from ..core.cache import scratch_file
 from ..core.errors import UncregError, counted, first_few, warn
-from ..core.files import atomic_file, check_output
+from ..core.files import atomic_file, check_output, is_path
 from ..data.rows import by_distinct
 from .cells import formulas_in
 from .table import Table
@@ -335,8 +335,8 @@ def write_table(
         else:
             _write_delimited(file, titles, batches, "," if kind == "csv" else "\t", escape)
 
-# %% ../../nbs/api/tables/writers.ipynb #c5590c95
-_OWN = "mean|median|std|lower|upper|level|(aleatoric|epistemic|rater)_std|novelty|suspicion|note|accept|class|confidence|set|p_.+"
+# %% ../../nbs/api/tables/writers.ipynb #1313cb94
+_OWN = "mean|median|std|lower|upper|level|(aleatoric|epistemic|rater)_std|novelty|suspicion|note|accept|flag|class|confidence|set|p_.+"
 
 
 def older_predictions(names: Sequence[str]) -> list[str]:
@@ -348,7 +348,7 @@ def older_predictions(names: Sequence[str]) -> list[str]:
     ours = dropwhile(lambda name: name not in firsts, names if "pred_note" in names else [])
     return list(filter(own.fullmatch, ours))
 
-# %% ../../nbs/api/tables/writers.ipynb #a36c2514
+# %% ../../nbs/api/tables/writers.ipynb #300dbf54
 @dataclass(frozen=True)
 class Writing:
     """Where a command's table goes.
@@ -367,9 +367,9 @@ class Writing:
     format: str | None = None
     escape: bool = True
 
-    def check(self, inputs: Sequence[str | Path], model: str | Path | None = None) -> None:
+    def check(self, inputs: Sequence[Any], model: Any = None) -> None:
         """Refuse a path that cannot be written, or that is one of the `inputs` or a file of the `model`."""
-        check_output(self.path, [*inputs, *model_files(model)])
+        check_output(self.path, [*filter(is_path, inputs), *model_files(model)])
         output_format(self.path, self.format)
 
     def write(
@@ -425,11 +425,11 @@ class Writing:
         )
 
 
-def model_files(model: str | Path | None) -> list[Path]:
+def model_files(model: Any) -> list[Path]:
     """The files that make up a saved model, which no output may replace."""
     return (
         []
-        if model is None
+        if not is_path(model)
         else [Path(model, "model.json"), *Path(model).glob("arrays-*"), *Path(model).glob("file-*")]
     )
 

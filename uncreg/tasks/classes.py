@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_CLASSES', 'ClassTask']
 
-# %% ../../nbs/api/tasks/classes.ipynb #73eb30ba
+# %% ../../nbs/api/tasks/classes.ipynb #1708f296
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,13 +23,14 @@ from ..data.kinds import effects_in_words
 from ..data.rows import Rows, as_text
 from ..data.splits import split
 from ..metrics.bootstrap import Measurer, class_baseline
-from ..metrics.classification import class_measurer
+from ..metrics.classification import by_class, class_measurer
 from uncreg.predictions.classes import (
     SET_KINDS,
     ClassPrediction,
     as_text_label,
     as_text_labels,
     majority_first,
+    nonconformity_scores,
     pooled_classes,
 )
 from ..predictions.outputs import Outputs
@@ -78,7 +79,7 @@ def _values(train: Examples, given: Any) -> tuple[Any, ...]:
             return tuple(values)
     return tuple(names)
 
-# %% ../../nbs/api/tasks/classes.ipynb #76eae977
+# %% ../../nbs/api/tasks/classes.ipynb #710821d1
 @stored("classes")
 @dataclass(frozen=True)
 class ClassTask(Task):
@@ -119,6 +120,10 @@ class ClassTask(Task):
     @property
     def label_reader(self) -> LabelReader:
         return ClassReader(self.names)
+
+    @property
+    def scale_in_words(self) -> str:
+        return f" ({', '.join(self.names[:12])}{' and more' * (len(self.names) > 12)})"
 
     def check_labels(self, labels: Any, rows: int) -> Array:
         cells = np.asarray(list(labels) if isinstance(labels, Iterator) else labels, dtype=object)
@@ -237,6 +242,10 @@ class ClassTask(Task):
             raise UncregError(
                 "--threshold, --raters and --tolerance are for scores. For a classifier, --risk alone adds pred_accept."
             )
+        if (request.positive is None) != (request.miss_rate is None):
+            raise UncregError("For a classifier, --miss-rate and --positive CLASS go together.")
+        if request.positive is not None and (name := as_text_label(request.positive)) not in self.names:
+            raise UncregError(f"The model has no class {name!r}. {suggestion(name, self.names)}")
 
     def acceptance(
         self, calibration: SetCalibration | None, request: Request, by_stratum: bool = False
@@ -245,6 +254,23 @@ class ClassTask(Task):
             return None
         lowest = required(calibration).lowest_safe_confidence(request.risk, request.confidence, by_stratum)
         return lambda prediction: was_read(prediction) & (prediction.confidence >= lowest(prediction.strata))
+
+    def flagging(
+        self, calibration: SetCalibration, request: Request, by_stratum: bool = False
+    ) -> Callable[[ClassPrediction], Array]:
+        if calibration.labels is None:
+            raise UncregError(
+                "This model is too old to know its calibration rows' classes. Run `uncreg recalibrate`."
+            )
+        assert request.miss_rate is not None
+        name = as_text_label(request.positive)
+        is_positive, place = np.array(calibration.labels, dtype=object) == name, self.names.index(name)
+        cut = calibration.evidence().flagging_threshold(
+            -calibration.scores, is_positive, request.miss_rate, request.confidence
+        )
+        return lambda each: (
+            ~was_read(each) | (-nonconformity_scores(each.probabilities, self.sets)[:, place] >= cut)
+        )
 
     def confident(
         self,
@@ -262,13 +288,20 @@ class ClassTask(Task):
 
     # Judging
 
+    def truth_of(self, prediction: ClassPrediction, labels: Any) -> Array:
+        return as_text_labels(labels, len(prediction))
+
     def compare(self, prediction: ClassPrediction, labels: Any, level: float) -> tuple[Array, dict[str, Any]]:
-        truth = as_text_labels(labels, len(prediction))
+        truth = self.truth_of(prediction, labels)
         if unknown := sorted(set(truth) - set(prediction.classes)):
             warn(
                 f"The model does not know the {first_few(map(repr, unknown), 'label')}; such rows count as wrong."
             )
-        return truth, {"at_least": True, "baseline": class_baseline(truth, prediction.classes, level)}
+        return truth, {
+            "at_least": True,
+            "classes": by_class(prediction, truth, level),
+            "baseline": class_baseline(truth, prediction.classes, level),
+        }
 
     def measurer(
         self, prediction: ClassPrediction, truth: Array, level: float, bounds: Any = None

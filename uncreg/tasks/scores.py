@@ -54,7 +54,7 @@ def _shape_in_words(name: str, shape: Shape) -> str:
         return f"Single ratings {steps}; `predict --raters 1` gives each step's probability."
     return f"The labels {steps}, so each step gets a probability, and an interval is a run of steps that holds at least its level."
 
-# %% ../../nbs/api/tasks/scores.ipynb #b1116328
+# %% ../../nbs/api/tasks/scores.ipynb #16d0bf5c
 @stored("scores")
 @dataclass(frozen=True)
 class ScoreTask(Task):
@@ -91,6 +91,12 @@ class ScoreTask(Task):
     @property
     def label_reader(self) -> LabelReader:
         return RatingReader(self.score_range, self.levels)
+
+    @property
+    def scale_in_words(self) -> str:
+        if self.levels and self.levels.are_words:
+            return f" ({', '.join(f'{at} = {name}' for at, name in enumerate(self.levels.names, 1))})"
+        return " (from {:g} to {:g})".format(*self.score_range) if self.score_range else ""
 
     def check_labels(self, labels: Any, rows: int) -> Array:
         return as_ratings(self.levels.numbered(labels) if self.levels else labels, rows, self.score_range)
@@ -232,6 +238,10 @@ class ScoreTask(Task):
     def check_request(self, request: Request) -> None:
         if request.threshold is not None and not math.isfinite(request.threshold):
             raise UncregError("--threshold must be a finite number.")
+        if request.positive is not None or (request.miss_rate is not None and request.threshold is None):
+            raise UncregError(
+                "For scores, --miss-rate needs --threshold: the score below which a row should be flagged. --positive is for classes."
+            )
         if request.risk is not None and request.tolerance is None:
             raise UncregError("--risk needs --tolerance: the error that you can live with.")
 
@@ -248,6 +258,16 @@ class ScoreTask(Task):
             request.tolerance, risk, request.confidence, request.raters, by_stratum
         )
         return lambda prediction: was_read(prediction) & (prediction.std <= largest(prediction.strata))
+
+    def flagging(
+        self, calibration: Calibration, request: Request, by_stratum: bool = False
+    ) -> Callable[[Prediction], Array]:
+        assert request.threshold is not None and request.miss_rate is not None
+        cut = calibration.lowest_flagged_chance(
+            request.threshold, request.miss_rate, request.confidence, request.raters, by_stratum
+        )
+        below = np.nextafter(request.threshold, -math.inf)
+        return lambda prediction: ~was_read(prediction) | (prediction.cdf(below) >= cut)
 
     def confident(
         self, calibration: Calibration | None, prediction: Prediction, rule: str | float, held_out: Any = None
@@ -284,9 +304,15 @@ class ScoreTask(Task):
 
     # Judging
 
-    def compare(self, prediction: Prediction, labels: Any, level: float) -> tuple[Array, dict[str, Any]]:
+    def _ratings(self, prediction: Prediction, labels: Any) -> Array:
         labels = Levels(prediction.level_names).numbered(labels) if prediction.level_names else labels
-        ratings, results = as_ratings(labels, len(prediction)), dict[str, Any]()
+        return as_ratings(labels, len(prediction))
+
+    def truth_of(self, prediction: Prediction, labels: Any) -> Array:
+        return np.asarray(np.nanmean(self._ratings(prediction, labels), axis=1))
+
+    def compare(self, prediction: Prediction, labels: Any, level: float) -> tuple[Array, dict[str, Any]]:
+        ratings, results = self._ratings(prediction, labels), dict[str, Any]()
         truth = np.nanmean(ratings, axis=1)
         if ratings.shape[1] > 1 and prediction.std is not None:
             results["kl1"], results["kl2"] = kl_divergences(prediction, ratings)

@@ -23,7 +23,7 @@ from ..tables.columns import LabelReader
 from ..tables.table import Table
 from .combining import Blend
 
-# %% ../../nbs/api/tasks/task.ipynb #1df4890b
+# %% ../../nbs/api/tasks/task.ipynb #15ebe45e
 @dataclass(frozen=True)
 class Request:
     """What a user asks of a prediction, as `uncreg predict` takes it. A task refuses what does not apply to it."""
@@ -34,6 +34,8 @@ class Request:
     tolerance: float | None = None
     risk: float | None = None
     confidence: float = 0.95
+    miss_rate: float | None = None
+    positive: Any = None
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Wording:
     gives: str
     bar: str
 
-# %% ../../nbs/api/tasks/task.ipynb #38ad1294
+# %% ../../nbs/api/tasks/task.ipynb #67111f7f
 class Labelling(ABC):
     """The part of a task that reads and checks labels."""
 
@@ -56,6 +58,11 @@ class Labelling(ABC):
     @abstractmethod
     def label_reader(self) -> LabelReader:
         """Reads labels from a file."""
+
+    @property
+    def scale_in_words(self) -> str:
+        """The labels' scale, to follow their name in a sentence."""
+        return ""
 
     @abstractmethod
     def check_labels(self, labels: Any, rows: int) -> Array:
@@ -117,7 +124,7 @@ class Objective(ABC):
     def mix(self, parts: Sequence[Outputs]) -> Outputs:
         """An equal mixture of several systems' outputs, or of one system's samples."""
 
-# %% ../../nbs/api/tasks/task.ipynb #8520ae61
+# %% ../../nbs/api/tasks/task.ipynb #8a6dc4d7
 class Calibrating(ABC):
     """The part of a task that turns a system's outputs into predictions."""
 
@@ -161,6 +168,21 @@ class Calibrating(ABC):
         """A function that marks the rows of a prediction that need no review, if the request has a risk."""
 
     @abstractmethod
+    def flagging(
+        self, calibration: Any, request: Request, by_stratum: bool = False
+    ) -> Callable[[Any], Array]:
+        """A function that marks the rows of a prediction that must be flagged to keep the request's miss rate."""
+
+    def decisions(self, calibration: Any, request: Request, by_stratum: bool = False) -> dict[str, Any]:
+        """Check a request, and return the function for each column of decisions that it asks for."""
+        self.check_request(request)
+        flags = (
+            None if request.miss_rate is None else self.flagging(required(calibration), request, by_stratum)
+        )
+        found = {"pred_accept": self.acceptance(calibration, request, by_stratum), "pred_flag": flags}
+        return {name: rule for name, rule in found.items() if rule}
+
+    @abstractmethod
     def confident(self, calibration: Any, prediction: Any, rule: str | float, held_out: Any = None) -> Array:
         """The rows whose prediction may serve as a label. `held_out` is a prediction with its examples."""
 
@@ -184,7 +206,7 @@ def was_read(prediction: Any) -> Any:
     """Which rows the model could read. No other row is ever accepted."""
     return np.full(len(prediction), True) if prediction.unread is None else ~prediction.unread
 
-# %% ../../nbs/api/tasks/task.ipynb #0dcf6804
+# %% ../../nbs/api/tasks/task.ipynb #f0aec051
 class Judging(ABC):
     """The part of a task that compares predictions with labels."""
 
@@ -192,6 +214,10 @@ class Judging(ABC):
     wording: ClassVar[Wording]
     error_measure: ClassVar[str]  # the one that is compared with the baseline's
     summary_measures: ClassVar[tuple[str, ...]]  # those that a table of groups shows
+
+    @abstractmethod
+    def truth_of(self, prediction: Any, labels: Any) -> Array:
+        """One checked label for each row of a prediction."""
 
     @abstractmethod
     def compare(self, prediction: Any, labels: Any, level: float) -> tuple[Array, dict[str, Any]]:

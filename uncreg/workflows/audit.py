@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['audit_file']
 
-# %% ../../nbs/api/workflows/audit.ipynb #9eb987d3
+# %% ../../nbs/api/workflows/audit.ipynb #67e60ca1
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from ..data.examples import PSEUDO
 from ..models.fitting import FitOptions, fit_model
 from ..models.predictor import Predictor
 from ..predictions.outputs import Outputs
+from ..tables.table import TableLike
 from ..tables.writers import Writing, types_of
 from ..tasks.evaluation import task_for_file
 from ..tasks.task import Task
@@ -53,9 +53,9 @@ def _warn_of_raters(raters: list[dict[str, Any]]) -> None:
     ]:
         warn(f"Among {len(raters):,} raters, look at the {first_few(found, 'rater', 10)}.")
 
-# %% ../../nbs/api/workflows/audit.ipynb #b50420ab
+# %% ../../nbs/api/workflows/audit.ipynb #b249e1c0
 def audit_file(
-    path: str | Path,
+    path: TableLike,
     reading: Reading,
     writing: Writing,
     *,

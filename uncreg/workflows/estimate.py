@@ -5,10 +5,7 @@
 # %% auto #0
 __all__ = ['Question', 'estimate_file']
 
-# %% ../../nbs/api/workflows/estimate.ipynb #622b1eee
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+# %% ../../nbs/api/workflows/estimate.ipynb #7d99a9b0
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ..core.errors import UncregError, UncregWarning, check_share, warn
+from ..core.errors import UncregError, check_share, noted_warnings
 from ..core.files import check_output, write_text
 from ..estimation.estimate import estimate, scale_of
 from ..estimation.result import check_width
@@ -93,22 +90,7 @@ def _scored(
     fits = ends and ends[0] <= labels.min() and labels.max() <= ends[1] and not np.isin(labels, [0, 1]).all()
     return scored_by(Predictor(model, device), found), ends if fits else None
 
-# %% ../../nbs/api/workflows/estimate.ipynb #8b15df7b
-@contextmanager
-def _kept_warnings() -> Iterator[list[str]]:
-    """A list that holds the block's warnings once it has ended. They are raised as usual too."""
-    messages: list[str] = []
-    try:
-        with warnings.catch_warnings(record=True, action="always", category=UncregWarning) as caught:
-            yield messages
-    finally:
-        messages += dict.fromkeys(
-            str(each.message) for each in caught or () if each.category is UncregWarning
-        )
-        for message in messages:
-            warn(message)
-
-
+# %% ../../nbs/api/workflows/estimate.ipynb #4b3b976d
 def estimate_file(
     path: str | Path,
     reading: Reading,
@@ -130,7 +112,7 @@ def estimate_file(
         if writing and Path(report).resolve() == Path(writing.path).resolve():
             raise UncregError(f"--out and --report both name {report}. Give each its own file.")
 
-    with _kept_warnings() as messages:
+    with noted_warnings() as messages:
         found, ends = _scored(path, reading, question, seed, encoder, device)
         names = list(question.score)
         if question.has_model(reading):

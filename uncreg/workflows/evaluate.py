@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['MOST_VALUES', 'values_of', 'measures_by', 'coverage_check', 'report_of', 'evaluate_file', 'metrics_of_file']
 
-# %% ../../nbs/api/workflows/evaluate.ipynb #dfce1e97
+# %% ../../nbs/api/workflows/evaluate.ipynb #bf4c5793
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +19,7 @@ import numpy as np
 from ..calibration.checks import coverage_interval, shortfall_p_value
 from ..calibration.evidence import design_effect
 from ..core.arrays import Array
-from ..core.errors import UncregError, about_target, check_share, counted, warn
+from ..core.errors import UncregError, about_target, check_share, counted, noted_warnings, warn
 from ..core.files import check_output, write_text
 from ..data.examples import Examples
 from ..data.splits import find_groups
@@ -79,13 +80,19 @@ def coverage_check(
     p_value = shortfall_p_value(coverage, rows, len(evidence.scores) / evidence.design_effect, level)
     return {"passed": p_value >= 0.01, "p_value": p_value}
 
-# %% ../../nbs/api/workflows/evaluate.ipynb #1eb7fe03
+# %% ../../nbs/api/workflows/evaluate.ipynb #f9fc4703
+_PRIVATE = re.compile(
+    r"""(?<!\S)\S*[/\\](?=[^\s/\\]+\.\w)|, which gives .*(?=\. If)"""
+)  # folders, and a sample of words
+
+
 def report_of(
     model: FittedModel,
     prediction: Any,
     examples: Examples,
     measures: dict[str, Any],
     judged_on: str,
+    said: Sequence[str] = (),
     quotes: bool = True,
 ) -> str:
     """A model's HTML report on some examples. Without `quotes`, it names rows by their place in their file."""
@@ -102,6 +109,8 @@ def report_of(
         measures,
         texts=examples.rows.texts,
         facts=facts,
+        subject=model.subject,
+        said=said if quotes else [_PRIVATE.sub("", message) for message in said],
         promise=model.promise_in_words(measures["level"]),
         times=examples.given_times,
         places=None if quotes else np.array([Path(place).name for place in examples.places], dtype=object),
@@ -153,7 +162,7 @@ def _fair_rows(model: FittedModel, examples: Examples) -> Array:
         )
     return fair
 
-# %% ../../nbs/api/workflows/evaluate.ipynb #3c2b3f56
+# %% ../../nbs/api/workflows/evaluate.ipynb #aaea21a0
 def _evaluated(
     model: FittedModel,
     rival: FittedModel | None,
@@ -163,8 +172,8 @@ def _evaluated(
     by: Sequence[str],
     check: bool,
     device: str | None,
-) -> tuple[dict[str, Any], Callable[[], str]]:
-    """One model's measures, and a function that makes their report."""
+) -> tuple[dict[str, Any], Callable[..., str]]:
+    """One model's measures, and a function from the run's warnings to their report."""
     given = reading.examples_for(table, model)
     fair = _fair_rows(model, given)
     if rival:
@@ -196,17 +205,19 @@ def _evaluated(
 
 
 def _gathered(
-    results: Mapping[str, tuple[dict[str, Any], Callable[[], str]]], report: str | Path | None
+    results: Mapping[str, tuple[dict[str, Any], Callable[..., str]]],
+    report: str | Path | None,
+    said: list[str],
 ) -> dict[str, Any]:
     """The measures of a single score, or those of each under `targets`. The report is written if it is asked for."""
     if report:
         from uncreg.reporting.report import joined_pages
 
-        write_text(report, joined_pages({name: page() for name, (_, page) in results.items()}))
+        write_text(report, joined_pages({name: page(said) for name, (_, page) in results.items()}))
     measures = {name: each for name, (each, _) in results.items()}
     return measures.get("", {"schema_version": SCHEMA_VERSION, "targets": measures})
 
-# %% ../../nbs/api/workflows/evaluate.ipynb #b11c56cc
+# %% ../../nbs/api/workflows/evaluate.ipynb #283bbe2d
 def evaluate_file(
     model_path: str | Path,
     path: str | Path,
@@ -231,23 +242,40 @@ def evaluate_file(
     for model in models.values() if check else ():
         required(model.calibration)
     readings, results = reading.for_models(models, labelled=True), {}
-    table = shared_table(path, readings, by)
-    for name, model in models.items():
-        with about_target(name):
-            results[name] = _evaluated(
-                model, rivals.get(name), readings[name], table, level, by, check, device
-            )
-    return _gathered(results, report)
+    with noted_warnings() as said:
+        table = shared_table(path, readings, by)
+        for name, model in models.items():
+            with about_target(name):
+                results[name] = _evaluated(
+                    model, rivals.get(name), readings[name], table, level, by, check, device
+                )
+            if against:
+                results[name][0]["against"]["name"] = Path(against).name
+    return _gathered(results, report, said)
 
-# %% ../../nbs/api/workflows/evaluate.ipynb #71ce8dc5
+# %% ../../nbs/api/workflows/evaluate.ipynb #68942e06
 def _page_of(
-    task: Task, prediction: Any, examples: Examples, measures: dict[str, Any], bounds: Any, name: str
+    task: Task,
+    prediction: Any,
+    examples: Examples,
+    measures: dict[str, Any],
+    bounds: Any,
+    name: str,
+    subject: str,
+    said: list[str],
 ) -> str:
     from uncreg.reporting.report import report_page
 
     facts = {"judged on": f"{counted(len(examples), 'row')} of {Path(name).name}"}
     return report_page(
-        prediction, task.truth(examples), measures, texts=examples.rows.texts, facts=facts, bounds=bounds
+        prediction,
+        task.truth(examples),
+        measures,
+        texts=examples.rows.texts,
+        facts=facts,
+        bounds=bounds,
+        subject=subject,
+        said=said,
     )
 
 
@@ -272,8 +300,9 @@ def metrics_of_file(
     has_scores = mean or levels or reading.targets or table.has("pred_mean")
     has_classes = not has_scores and any(name.startswith("pred_p_") for name in table.names)
     task = task_named("classification" if has_classes else None).from_flags(None, levels)
+    said = list[str]()
     for name, own in readings.items():
-        with about_target(name):
+        with noted_warnings() as noted, about_target(name):
             prefix = f"pred_{table.find(name)}_" if name else "pred_"
             prediction, examples, bounds = (
                 read_probabilities(table, own.columns, level)
@@ -287,8 +316,10 @@ def metrics_of_file(
                 groups=find_groups(examples.rows, examples.ids),
                 bounds=bounds,
             )
+            subject = f"These are predictions of {' and '.join(own.columns.label)}."
             results[name] = (
                 measures,
-                partial(_page_of, task, prediction, examples, measures, bounds, table.source.name),
+                partial(_page_of, task, prediction, examples, measures, bounds, table.source.name, subject),
             )
-    return _gathered(results, report)
+        said += noted
+    return _gathered(results, report, said)

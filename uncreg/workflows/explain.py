@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MOST_ROWS', 'explain_file']
 
-# %% ../../nbs/api/workflows/explain.ipynb #9c2f00f7
+# %% ../../nbs/api/workflows/explain.ipynb #9043dfbb
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from ..core.arrays import Array
 from ..core.errors import UncregError, check_share, counted, warn
-from ..core.files import check_output, write_text
+from ..core.files import check_output, is_path, write_text
 from ..data.rows import Rows, as_text
 from ..encoders.choice import language_warning
 from uncreg.models.explaining import (
@@ -27,16 +27,16 @@ from uncreg.models.explaining import (
     weightiest_examples,
 )
 from ..models.predictor import Predictor
-from ..models.saving import open_models
+from ..models.saving import ModelLike, open_models
 from ..reporting.explanations import SHOWN, Example, Explanation, Piece, explanation_page
 from ..tables.columns import Columns, rows_of, strings_of
-from ..tables.table import Table
+from ..tables.table import Table, TableLike
 from ..tables.writers import Writing, model_files, types_of
 from ..tasks.task import Request
 from .predict import named_for_targets, prediction_columns
 from .reading import Reading, shared_table
 
-# %% ../../nbs/api/workflows/explain.ipynb #65f1b123
+# %% ../../nbs/api/workflows/explain.ipynb #1ebd322f
 MOST_ROWS = 1000
 
 
@@ -46,7 +46,8 @@ def _pieces(cells: pd.Series, columns: Columns, parts: list[Part]) -> Iterator[P
         text, shown = as_text(cells[name]), 0
         for part in (part for part in parts if part.column == column):
             start, end = part.span or (0, len(text))
-            yield from (Piece(name, text[shown:start]), Piece(name, text[start:end], part.effect))
+            words = tuple(Piece(name, text[slice(*word.span or (0,))], word.effect) for word in part.words)
+            yield from (Piece(name, text[shown:start]), Piece(name, text[start:end], part.effect, words))
             shown = end
         yield Piece(name, text[shown:])
 
@@ -75,7 +76,7 @@ def _examples(predictor: Predictor, rows: Rows, table: Table, reading: Reading) 
         for own, own_weights in zip(chosen.tolist(), weights.tolist(), strict=True)
     ]
 
-# %% ../../nbs/api/workflows/explain.ipynb #11dc5860
+# %% ../../nbs/api/workflows/explain.ipynb #073f6fb2
 @dataclass(frozen=True)
 class _Explained:
     """One target's `pred_` columns, explanations and warnings."""
@@ -101,10 +102,14 @@ def _explained(
         strings_of(cells, columns.calibrate_by)[scored] if columns.calibrate_by else None,
     )
     prediction, noticed = predictor.predict(rows, strata)
-    predicted = prediction_columns(model, prediction, Request(level), None, cells.index, faults)
+    predicted = prediction_columns(model, prediction, Request(level), {}, cells.index, faults)
     explanations = [Explanation(f"{table.place} {place}", dict(own)) for place, own in predicted.iterrows()]
     weighty = _examples(predictor, rows, *examples) if examples else [[] for _ in scored]
-    effects, causes = removal_effects(predictor, rows, prediction), uncertainty_causes(prediction)
+    has_vectors = rows.numbers.shape[1] > len(columns.feature + columns.category)
+    effects, causes = (
+        removal_effects(predictor, rows, prediction, not has_vectors),
+        uncertainty_causes(prediction),
+    )
     for row, parts, cause, own in zip(scored, effects, causes, weighty, strict=True):
         pieces = list(_pieces(cells.iloc[row], columns, parts))
         explanations[row] = replace(explanations[row], pieces=pieces, cause=cause, examples=own)
@@ -131,25 +136,26 @@ def _write_table(
         added, types = added.join(pd.DataFrame(values, cells.index, list(own), dtype=object)), types | own
     writing.write(table, columns.text, [cells.assign(**added)], types, len(cells))
 
-# %% ../../nbs/api/workflows/explain.ipynb #2243832d
+# %% ../../nbs/api/workflows/explain.ipynb #a2a04066
 def explain_file(
-    model_path: str | Path,
-    path: str | Path,
+    model_path: ModelLike,
+    path: TableLike,
     reading: Reading,
     writing: Writing,
     *,
-    examples: str | Path | None = None,
+    examples: TableLike | None = None,
+    report: str | Path | None = None,
     level: float = 0.9,
     encoder: str | None = None,
     device: str | None = None,
 ) -> int:
     """Write the explanation of each row, and return how many have one. `examples` is the training file."""
     check_share(level, "level")
-    inputs = [path, *filter(None, [examples])]
+    inputs = list(filter(is_path, [path, examples]))
     is_page = (writing.format or Path(writing.path).suffix[1:]).lower() in ("html", "htm")
-    if is_page:
-        check_output(writing.path, [*inputs, *model_files(model_path)])
-    else:
+    if report := writing.path if is_page else report:
+        check_output(report, [*inputs, *model_files(model_path)])
+    if not is_page:
         writing.check(inputs, model_path)
     models, labelled = open_models(model_path, encoder), {}
     own = reading.for_model(next(iter(models.values())), labelled=False)
@@ -177,23 +183,26 @@ def explain_file(
         for name, model in models.items()
     }
     first = next(iter(results.values()))
-    if is_page:
-        _write_page(results, writing.path, Path(table.source.name).name, place)
-    else:
+    if report:
+        subject = " ".join(model.subject for model in models.values())
+        _write_page(results, report, Path(table.source.name).name, place, subject)
+    if not is_page:
         _write_table(results, table, cells, columns, writing, examples is not None)
     for message in first.warnings:
         warn(message)
     return sum(each.cause is not None for each in first.explanations)
 
 
-def _write_page(results: dict[str, _Explained], path: str | Path, source: str, place: str) -> None:
+def _write_page(
+    results: dict[str, _Explained], path: str | Path, source: str, place: str, subject: str
+) -> None:
     """A row's targets stand together."""
     titled = [
         [replace(each, title=f"{each.title}, {name}" if name else each.title) for each in result.explanations]
         for name, result in results.items()
     ]
     in_order = [each for row in zip(*titled, strict=True) for each in row]
-    page = explanation_page(in_order, source, place, next(iter(results.values())).warnings)
+    page = explanation_page(in_order, source, place, next(iter(results.values())).warnings, subject)
     if str(path) == "-":
         print(page)
     else:

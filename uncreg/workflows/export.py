@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['REQUIREMENTS', 'light_requirements', 'Exported', 'export_model']
 
-# %% ../../nbs/api/workflows/export.ipynb #2493d7b0
+# %% ../../nbs/api/workflows/export.ipynb #03dee7d6
 import re
 import tempfile
 from dataclasses import dataclass, field
@@ -22,7 +22,8 @@ from uncreg.models.exporting import (
     largest_difference,
     quantized_models,
 )
-from ..models.saving import check_destination, open_models, save_models
+from ..models.saving import ModelLike, check_destination, open_models, save_models
+from ..tables.table import TableLike
 from .fit import Outcome, recalibrated_on
 from .reading import Reading, shared_table
 
@@ -45,7 +46,7 @@ def light_requirements() -> list[str]:
     names = [re.split(r"[^\w-]", line)[0] for line in requires("uncreg") or () if "extra ==" not in line]
     return [f"{name}=={version(name)}" for name in names if name not in _ONLY_TO_FIT_OR_EXPORT]
 
-# %% ../../nbs/api/workflows/export.ipynb #bbfc0529
+# %% ../../nbs/api/workflows/export.ipynb #ea60dc14
 @dataclass(frozen=True)
 class Exported:
     """How far the graphs' predictions were from the original's; and with int8, each target's recalibration."""
@@ -55,11 +56,11 @@ class Exported:
 
 
 def export_model(
-    model_path: str | Path,
+    model_path: ModelLike,
     out: str | Path,
     reading: Reading,
     *,
-    int8: str | Path | None = None,
+    int8: TableLike | None = None,
     encoder: str | None = None,
 ) -> Exported:
     """Write a model's exported form. With `int8`, round its graphs and recalibrate on that file's labelled rows."""

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['Outcome', 'fit_files', 'recalibrated_on', 'recalibrate_file']
 
-# %% ../../nbs/api/workflows/fit.ipynb #e58277aa
+# %% ../../nbs/api/workflows/fit.ipynb #71a58f0e
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import about_target, check_share
+from ..core.errors import about_target, check_share, noted_warnings
 from ..data.examples import Examples
 from ..data.splits import find_groups
 from ..models.fitted import FittedModel
@@ -25,14 +25,14 @@ from ..tasks.task import Task
 from .evaluate import report_of
 from .reading import Reading, shared_table
 
-# %% ../../nbs/api/workflows/fit.ipynb #1e1534df
+# %% ../../nbs/api/workflows/fit.ipynb #05040f6b
 @dataclass(frozen=True)
 class Outcome:
     """A new `model`, its `measures` on held-out rows, and those of the model `before` it, if any."""
 
     model: FittedModel
     measures: dict[str, Any]
-    report: str
+    judged_on: str
     before: dict[str, Any] | None = None
 
     @classmethod
@@ -42,7 +42,12 @@ class Outcome:
             evaluate(prediction, examples.ratings, level, groups=find_groups(examples.rows, examples.ids))
             | more
         )
-        return cls(model, measures, report_of(model, prediction, examples, measures, judged_on, quotes=False))
+        return cls(model, measures, judged_on)
+
+    def report(self, said: Sequence[str]) -> str:
+        """The page for the model's folder, with the run's warnings."""
+        prediction, examples = self.model.judged
+        return report_of(self.model, prediction, examples, self.measures, self.judged_on, said, quotes=False)
 
     def learnt(self) -> list[str]:
         """Sentences on what the model's calibration found."""
@@ -54,15 +59,15 @@ class Outcome:
         return said + [trend] * model.follows_trend
 
 
-def _save(outcomes: dict[str, Outcome], out: str | Path) -> dict[str, Outcome]:
+def _save(outcomes: dict[str, Outcome], out: str | Path, said: Sequence[str]) -> dict[str, Outcome]:
     """Write each target's model to one folder, with their reports."""
     from uncreg.reporting.report import joined_pages
 
-    report = joined_pages({name: outcome.report for name, outcome in outcomes.items()})
+    report = joined_pages({name: outcome.report(said) for name, outcome in outcomes.items()})
     save_models({name: outcome.model for name, outcome in outcomes.items()}, out, report)
     return outcomes
 
-# %% ../../nbs/api/workflows/fit.ipynb #e421942e
+# %% ../../nbs/api/workflows/fit.ipynb #e8a1f07e
 def _fitted(
     tables: list[Table], dev: Table | None, reading: Reading, task: Task, options: FitOptions, level: float
 ) -> Outcome:
@@ -78,6 +83,8 @@ def _fitted(
 
     model = replace(fit_model(task, options, train, held_out), columns=reading.columns.found_in(tables[0]))
     judged_on = "that the model was not trained on" if dev is None else f"of {Path(dev.source.name).name}"
+    if len(model.judged[1]) == model.about["rows"] and dev is None:
+        judged_on = "of the training file, each predicted by a fit that left it out"
     if dev is None and model.provenance.latest:
         judged_on += ", the latest in time"
     if model.calibration is not None:
@@ -102,18 +109,19 @@ def fit_files(
     check_destination(out)
     if options.get("init") and not reading.columns.inputs:
         reading = replace(reading, columns=open_model(options["init"]).columns.overridden(reading.columns))
-    readings, tables = reading.by_target(), [reading.table(path) for path in paths]
-    dev_table = None if dev is None else reading.with_time(None).table(dev)
-    chosen = task_for_file(tables[0], reading.columns.label, reading.task_name(task), score_range, levels)
-    outcomes = {}
-    for name, own in readings.items():
-        with about_target(name):
-            outcomes[name and tables[0].find(name)] = _fitted(
-                tables, dev_table, own, chosen, FitOptions(**options), level
-            )
-    return _save(outcomes, out)
+    with noted_warnings() as said:
+        readings, tables = reading.by_target(), [reading.table(path) for path in paths]
+        dev_table = None if dev is None else reading.with_time(None).table(dev)
+        chosen = task_for_file(tables[0], reading.columns.label, reading.task_name(task), score_range, levels)
+        outcomes = {}
+        for name, own in readings.items():
+            with about_target(name):
+                outcomes[name and tables[0].find(name)] = _fitted(
+                    tables, dev_table, own, chosen, FitOptions(**options), level
+                )
+    return _save(outcomes, out, said)
 
-# %% ../../nbs/api/workflows/fit.ipynb #0a0f9b6c
+# %% ../../nbs/api/workflows/fit.ipynb #0e5bde76
 def recalibrated_on(
     table: Table, reading: Reading, model: FittedModel, old: FittedModel, level: float, device: str | None
 ) -> Outcome:
@@ -144,8 +152,9 @@ def recalibrate_file(
     check_destination(out, source=model_path)
     models, outcomes = open_models(model_path, encoder), {}
     readings = reading.for_models(models, labelled=True)
-    table = shared_table(path, readings)
-    for name, model in models.items():
-        with about_target(name):
-            outcomes[name] = recalibrated_on(table, readings[name], model, model, level, device)
-    return _save(outcomes, out)
+    with noted_warnings() as said:
+        table = shared_table(path, readings)
+        for name, model in models.items():
+            with about_target(name):
+                outcomes[name] = recalibrated_on(table, readings[name], model, model, level, device)
+    return _save(outcomes, out, said)

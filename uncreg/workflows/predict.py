@@ -76,7 +76,7 @@ def scored_chunks(
             )
             advance(len(chunk))
 
-# %% ../../nbs/api/workflows/predict.ipynb #37919ed4
+# %% ../../nbs/api/workflows/predict.ipynb #302351c0
 @dataclass
 class Tally:
     """What a run of `predict` saw."""
@@ -84,6 +84,7 @@ class Tally:
     rows: int = 0
     scored: int = 0
     accepted: int | None = None
+    flagged: int | None = None
     promise: str = ""
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
 
@@ -93,6 +94,8 @@ class Tally:
         self.diagnostics += noticed + skipped
         if "pred_accept" in added:
             self.accepted = (self.accepted or 0) + int(added["pred_accept"].sum())
+        if "pred_flag" in added:
+            self.flagged = (self.flagged or 0) + int(added["pred_flag"].sum())
 
     def summary(self, model: FittedModel) -> dict[str, Any]:
         """What `--summary` writes. Shares are of the scored rows, and `None` where they do not apply."""
@@ -110,12 +113,13 @@ class Tally:
             "notes": dict(noticed.notes),
             "novel_share": noticed.novel / scored if has_novelty else None,
             "accepted_share": None if self.accepted is None else self.accepted / scored,
+            "flagged_share": None if self.flagged is None else self.flagged / (self.rows or math.nan),
             "differs_from_calibration": bool(differences),
             "differences": differences,
             "promise": model.promise,
         }
 
-# %% ../../nbs/api/workflows/predict.ipynb #6a353483
+# %% ../../nbs/api/workflows/predict.ipynb #2d945de1
 def named_for_targets(frames: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """The `pred_` columns of all targets, as `pred_<target>_mean` and so on. They share the first one's note."""
     if "" in frames:
@@ -130,7 +134,12 @@ def named_for_targets(frames: dict[str, pd.DataFrame]) -> pd.DataFrame:
 
 
 def prediction_columns(
-    model: FittedModel, prediction: Any, request: Request, accepts: Any, index: pd.Index, faults: Array
+    model: FittedModel,
+    prediction: Any,
+    request: Request,
+    decisions: dict[str, Any],
+    index: pd.Index,
+    faults: Array,
 ) -> pd.DataFrame:
     """The `pred_` columns for all rows of an `index`. The `prediction` is of those without `faults`."""
     scored = index[faults == ""]
@@ -138,11 +147,11 @@ def prediction_columns(
     added["pred_note"] = np.where(
         faults == "", added["pred_note"].to_numpy(dtype=object), "not scored, " + faults
     )
-    if accepts:
-        added["pred_accept"] = index.isin(scored[accepts(prediction)])
+    for name, rule in decisions.items():  # a row that cannot be scored is flagged, and never accepted
+        added[name] = index.isin(scored[rule(prediction)]) | ((faults != "") & (name == "pred_flag"))
     return added
 
-# %% ../../nbs/api/workflows/predict.ipynb #354d39e9
+# %% ../../nbs/api/workflows/predict.ipynb #725d26c9
 def predict_file(
     model_path: str | Path,
     path: str | Path,
@@ -162,11 +171,10 @@ def predict_file(
         check_output(summary, [path, *model_files(model_path)])
         if str(summary) == "-" or Path(summary).resolve() == Path(writing.path).resolve():
             raise UncregError("--summary needs a file of its own, such as summary.json.")
-    models, accepts = open_models(model_path, encoder), {}
+    models, decisions = open_models(model_path, encoder), {}
     reading = reading.for_model(next(iter(models.values())), labelled=False)
     for name, model in models.items():
-        model.task.check_request(request)
-        accepts[name] = model.task.acceptance(model.calibration, request, bool(reading.columns.calibrate_by))
+        decisions[name] = model.task.decisions(model.calibration, request, bool(reading.columns.calibrate_by))
     tallies = {name: Tally(promise=model.promise_in_words(request.level)) for name, model in models.items()}
     table = reading.table(path)
     for model in models.values():
@@ -182,7 +190,7 @@ def predict_file(
             added = {}
             for (name, model), (prediction, noticed) in zip(models.items(), results, strict=True):
                 added[name] = prediction_columns(
-                    model, prediction, request, accepts[name], chunk.index, faults
+                    model, prediction, request, decisions[name], chunk.index, faults
                 )
                 tallies[name].add(added[name], faults, noticed)
             yield chunk, named_for_targets(added)

@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['Labelled', 'read_labelled', 'Reading', 'shared_table']
 
-# %% ../../nbs/api/workflows/reading.ipynb #b127f868
+# %% ../../nbs/api/workflows/reading.ipynb #2a4381e8
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from ..models.fitted import FittedModel
 from ..selection.suspects import rater_table
 from ..tables.columns import Columns, cells_of, read_examples
 from ..tables.sources import FileOptions
-from ..tables.table import Table
+from ..tables.table import Table, TableLike
 from ..tasks.evaluation import task_named
 from ..tasks.task import Task
 
@@ -118,7 +117,7 @@ def read_labelled(table: Table, columns: Columns, task: Task, may_guess: bool = 
         records = _rater_records(items, np.broadcast_to(raters[:, None], ratings.shape), ratings)
     return Labelled(by_item(examples, items), places, items, records)
 
-# %% ../../nbs/api/workflows/reading.ipynb #97e438b4
+# %% ../../nbs/api/workflows/reading.ipynb #5ea34e2f
 @dataclass(frozen=True)
 class Reading:
     """The columns and file options given on the command line."""
@@ -155,7 +154,11 @@ class Reading:
             raise UncregError("This is a multiple-choice model. Use it from Python, with uncreg.load.")
         for flag, given, expected in (
             ("--text", columns.text, texts),
-            ("--feature", columns.feature, len(model.inputs.is_text) - texts - categories),
+            (
+                "--feature",
+                columns.feature,
+                len(model.columns.feature) or len(model.inputs.is_text) - texts - categories,
+            ),
             ("--category", columns.category, categories),
         ):
             if len(given) != expected:
@@ -183,7 +186,7 @@ class Reading:
     def with_time(self, column: str | None) -> "Reading":
         return replace(self, columns=replace(self.columns, time=(column,) if column else ()))
 
-    def table(self, path: str | Path) -> Table:
+    def table(self, path: TableLike) -> Table:
         return Table(path, [*self.columns.names(), *self.targets], self.options)
 
     def labelled(
@@ -202,8 +205,8 @@ class Reading:
         had_raters = "raters_r" in model.about["held_out"]
         return self.labelled(table, model.task, model.columns, had_raters).examples.drawn_at_random()
 
-# %% ../../nbs/api/workflows/reading.ipynb #e3ec6645
-def shared_table(path: str | Path, readings: dict[str, Reading], more: Sequence[str] = ()) -> Table:
+# %% ../../nbs/api/workflows/reading.ipynb #ea0e72d8
+def shared_table(path: TableLike, readings: dict[str, Reading], more: Sequence[str] = ()) -> Table:
     """Open a file once for all targets, since standard input can be read only once."""
     names = dict.fromkeys(
         [*(name for reading in readings.values() for name in reading.columns.names()), *more]

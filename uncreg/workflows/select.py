@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RANDOM', 'select_file', 'random_draw', 'draw_file']
 
-# %% ../../nbs/api/workflows/select.ipynb #a1745e70
+# %% ../../nbs/api/workflows/select.ipynb #b5a14622
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,16 +21,16 @@ from ..data.examples import PSEUDO, SELECTED, SOURCE_COLUMN
 from ..data.rows import Rows
 from ..data.splits import row_keys
 from ..models.predictor import Predictor
-from ..models.saving import open_models
+from ..models.saving import ModelLike, open_models
 from ..tables.cells import parse_number
 from ..tables.columns import Columns, rows_of, strings_of
-from ..tables.table import Table
+from ..tables.table import Table, TableLike
 from ..tables.writers import Writing, types_of
 from .learning import confident_rows, rows_to_label
 from .measurements import DRAWN_BY_COLUMN, draw_record, has_names, names_in
 from .reading import Reading
 
-# %% ../../nbs/api/workflows/select.ipynb #56c138a9
+# %% ../../nbs/api/workflows/select.ipynb #8516f2ad
 def _readable(table: Table, columns: Columns) -> tuple[Rows, Array]:
     """The rows that have all their inputs, and their places in the file."""
     columns, parts, places = columns.found_in(table), [], []
@@ -47,14 +47,14 @@ def _readable(table: Table, columns: Columns) -> tuple[Rows, Array]:
 
 
 def select_file(
-    model_path: str | Path,
-    path: str | Path,
+    model_path: ModelLike,
+    path: TableLike,
     reading: Reading,
     writing: Writing,
     *,
     to_label: int | None,
     rule: str | float = "extremes",
-    exclude: Sequence[str | Path] = (),
+    exclude: Sequence[TableLike] = (),
     seed: int = 0,
     encoder: str | None = None,
     device: str | None = None,
