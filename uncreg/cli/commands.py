@@ -710,13 +710,13 @@ def study(
 def benchmark(
     names: Annotated[
         list[str] | None,
-        Argument(metavar="[NAME]...", help="Such as speed, scale or tables; all by default."),
+        Argument(metavar="[NAME]...", help="Such as peers, scale or tables; all by default."),
     ] = None,
     profile: Annotated[str, Option(help="smoke runs them on a few rows.")] = "laptop",
     encoder: Encoder = None,
 ) -> None:
     """Measure time and memory, beside peers. Needs a checkout and an idle machine."""
-    from uncreg.study.benchmarks.command import run_benchmarks
+    from uncreg.study.benchmarks import run_benchmarks
     from uncreg.study.profiles import read_profile
 
     for text in run_benchmarks(names, read_profile(profile), encoder):

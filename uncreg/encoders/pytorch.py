@@ -7,10 +7,11 @@ __all__ = ['PROCESS_LOCK', 'LONGEST_WINDOW', 'pick_device', 'placed', 'batch_tok
            'load_config', 'load_transformer', 'load_pretrained_tokenizer', 'as_tokenizer', 'positions_of', 'as_tensors',
            'last_and_middle', 'TorchRuntime', 'load_sentence_encoder', 'Reading', 'run_network', 'encode']
 
-# %% ../../nbs/api/encoders/pytorch.ipynb #65be4f63
+# %% ../../nbs/api/encoders/pytorch.ipynb #5ed667ad
 import hashlib
 import json
 import os
+import platform
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -22,6 +23,7 @@ from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ..core.arrays import Array
 from ..core.cache import Cache, cache_folder
@@ -81,7 +83,7 @@ def batch_tokens(device: torch.device) -> int:
     """The tokens in one batch of inference. Small batches stay in a processor's cache."""
     return 1024 if device.type == "cpu" else 16_384
 
-# %% ../../nbs/api/encoders/pytorch.ipynb #f84cda65
+# %% ../../nbs/api/encoders/pytorch.ipynb #ea7e919a
 def precision_of(device: torch.device, training: bool = False) -> str:
     """`bf16` for training on hardware that has it natively, and otherwise `fp32`."""
     if chosen := os.environ.get("UNCREG_PRECISION"):
@@ -98,10 +100,25 @@ def precision_of(device: torch.device, training: bool = False) -> str:
     return "bf16" if native else "fp32"
 
 
+class _OneDnnLinear(TorchFunctionMode):
+    """Sends linear layers to oneDNN. PyTorch ships it, but for fp32 uses a BLAS that can be half as fast."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_linear = func is torch.nn.functional.linear and not kwargs and not torch.is_grad_enabled()
+        if is_linear and args[0].numel() >= 16_384 and args[0].dtype == args[1].dtype == torch.float32:
+            return torch.ops.mkldnn._linear_pointwise(*(*args, None)[:3], "none", [], "")
+        return func(*args, **kwargs or {})
+
+
+_HAS_ONEDNN = platform.machine() in ("x86_64", "AMD64") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
 def mixed_precision(device: torch.device, training: bool = False) -> AbstractContextManager[Any]:
     """A block whose matrix products use the device's precision, while weights stay in fp32."""
     is_mixed = precision_of(device, training) == "bf16"
-    return torch.autocast(device.type, torch.bfloat16) if is_mixed else nullcontext()
+    if is_mixed:
+        return torch.autocast(device.type, torch.bfloat16)
+    return _OneDnnLinear() if _HAS_ONEDNN and device.type == "cpu" and not training else nullcontext()
 
 # %% ../../nbs/api/encoders/pytorch.ipynb #e730ee27
 # A configuration may name a kernel on the hub for its attention or its experts, so those choices are reset too.

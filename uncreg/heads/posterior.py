@@ -15,7 +15,7 @@ from scipy.linalg import cho_factor, cho_solve, eigh, solve_triangular
 
 from ..core.arrays import Array, Matrix, blocks
 from ..core.storage import stored
-from .bases import EXACT_ROWS, Basis
+from .bases import Basis
 
 # %% ../../nbs/api/heads/posterior.ipynb #ca39d8d4
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Spectrum:
         spectrum = cls(
             basis, features, weights, projection, np.maximum(eigenvalues, 0), projection.T @ moments
         )
-        is_small = len(features) <= EXACT_ROWS
+        is_small = len(features) <= 3000  # their coordinates then take 50 MB at most
         return (
             replace(spectrum, kept=spectrum.coordinates(np.arange(len(features)))) if is_small else spectrum
         )
