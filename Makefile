@@ -4,7 +4,7 @@ ENCODER ?= tests/fixtures/encoder
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test test-device check export docs study
+.PHONY: setup demo test test-device check export guide docs study
 
 setup: .venv/.installed
 
@@ -36,6 +36,9 @@ check: setup
 export: setup
 	$(BIN)/nbdev-export
 	$(BIN)/python tools/exports.py --readme
+
+guide: setup
+	$(BIN)/python tools/run_guide.py
 
 # Needs Quarto, which environment.yml has.
 docs: setup

@@ -7,13 +7,14 @@ import nbformat
 import pytest
 import yaml
 from conftest import needs_data
+from slides import write_deck
 
 from uncreg.study.notebooks import execute_notebook, shared_kernel
 
 NBS = Path(__file__).resolve().parent.parent / "nbs"
 COURSE = NBS / "course"
 LESSONS = sorted(path.name for path in COURSE.glob("[0-9]*.ipynb"))
-SMALL = {"rows": 300, "steps": 100, "trials": 200}
+SMALL = {"rows": 300, "steps": 100, "trials": 200, "questions": 45}
 CHECK = "\n# Check\n"
 
 pytestmark = pytest.mark.xdist_group("course")  # one worker, so that one kernel imports PyTorch
@@ -114,6 +115,27 @@ def test_every_page_is_in_the_sidebar_and_every_lesson_in_the_teachers_table():
     assert sorted(NBS / page for page in pages + solutions["contents"]) == sorted(found)
     table = prose("teachers.ipynb")
     assert all(f"]({name})" in table and f"](solutions/{name})" in table for name in LESSONS)
+
+
+@needs_data
+def test_the_project_gives_each_seed_other_figures_from_the_students_own_data(kernel, tmp_path):
+    solution = COURSE / "solutions" / "project.ipynb"
+    ran = execute_notebook(kernel, solution, tmp_path / "ran.ipynb", {"seed": 2})
+    assert not set(printed(ran).splitlines()) & set(printed(read(solution)).splitlines())
+    drawn = [
+        re.search(
+            r"random = .*calibration, test = .*?\n", "".join(cell.source for cell in page.cells), re.DOTALL
+        )[0]
+        for page in (read(COURSE / "project.ipynb"), read(solution))
+    ]
+    assert drawn[0] == drawn[1]
+
+
+def test_a_deck_has_a_lessons_figures_and_formulas_and_no_exercises(tmp_path):
+    lesson = read(COURSE / "4-conformal.ipynb")
+    deck = write_deck(COURSE / "4-conformal.ipynb", tmp_path).read_text()
+    assert len(list(tmp_path.glob("*.png"))) == figures(lesson) == deck.count("![](")
+    assert deck.count("$$") == prose("4-conformal.ipynb").count("$$") and "fewest_rows" not in deck
 
 
 def test_links_to_the_released_lessons_keep_working():

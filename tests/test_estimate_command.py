@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import subprocess
 import sys
 from itertools import pairwise
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import FIXTURES, TINY, needs_data, read, reviews, run, unseen
+from conftest import FIXTURES, TINY, read, reviews, run, unseen
 
 from uncreg import estimate
 
@@ -348,18 +347,3 @@ def test_a_random_draw_does_not_avoid_the_rows_that_a_model_labelled(judged):
 )
 def test_a_mistake_in_a_draw_is_named(judged, flags, message):
     assert message in run("select", "judged.csv", *flags, "--out", "drawn.csv", code=2).stderr
-
-
-@needs_data
-def test_the_guides_examples_print_what_the_page_shows(folder):
-    cells = json.loads((ROOT / "nbs" / "guide" / "estimate.ipynb").read_text(encoding="utf-8"))["cells"]
-    blocks = re.findall(r"```(py|sh|text)\n(.*?)```", "".join(cells[0]["source"]), re.DOTALL)
-    names, printed = {}, None
-    for kind, code in blocks:
-        if kind == "py":
-            exec(code, names)
-        elif kind == "sh":
-            printed = run(*shlex.split(code)[1:]).stdout
-        else:
-            assert printed == code
-    assert len(names["result"].groups) == 4

@@ -34,29 +34,6 @@ from uncreg.study.systems import dev_outputs, is_supplied, part_of
 ROOT = checkout()
 REPORTS = ROOT / "reports"
 OPENING = ["overview", "methods", "limits"]
-RELEASED_NAMES = [
-    "quick",
-    "data-sets",
-    "in-domain",
-    "full-size",
-    "out-of-domain",
-    "translation",
-    "encoders",
-    "examples",
-    "beyond",
-    "base-size",
-    "self-training",
-    "active-learning",
-    "labelling",
-    "trust",
-    "disagreement",
-    "classifiers",
-    "calibration",
-    "hard-pairs",
-    "sets",
-    "senses",
-    "senses-uncertainty",
-]
 UNCREG = Path(sys.executable).with_name("uncreg")
 
 
@@ -163,8 +140,8 @@ def test_the_book_has_every_page_and_the_reports_have_no_other():
     assert findings_page(REPORTS, read_profile("laptop")) == (REPORTS / "README.md").read_text()
 
 
-def test_every_released_name_has_a_page():
-    for name in RELEASED_NAMES:
+def test_every_experiment_has_a_page():
+    for name in EXPERIMENTS:
         assert code_cells(page_of(name))
 
 

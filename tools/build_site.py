@@ -21,6 +21,7 @@ from fastcore.nbio import write_nb
 from nbdev.frontmatter import FrontmatterProc
 from nbdev.process import NBProcessor
 from nbdev.processors import populate_language, strip_ansi
+from slides import write_deck
 
 ROOT = Path(__file__).resolve().parent.parent
 NBS, REPORTS, STAGE, SITE = (ROOT / name for name in ("nbs", "reports", "_proc", "_docs"))
@@ -64,6 +65,9 @@ def stage_notebook(source: Path) -> None:
     cells = [cell | {"source": "".join(cell["source"])} for cell in notebook["cells"]]
     cells = [cell for cell in cells if not cell["source"].startswith("#| default_exp")]
     title, introduction = re.split(r"\n\n(?!>)|$", cells[0]["source"], maxsplit=1)
+    if source.parent == NBS / "course" and source.name[0].isdigit():
+        deck = write_deck(source, STAGE / "course" / "slides")
+        introduction += f"\n\nThis lesson also has [slides](slides/{deck.stem}.html)."
     cells[:1] = [cells[0] | {"source": title}, cells[0] | {"source": introduction, "id": "introduction"}]
     for cell in cells:
         cell["source"] = (
@@ -109,7 +113,11 @@ def sidebars() -> dict[str, list[Any]]:
     contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
     return {
         "Guide": sorted(pages("guide"), key=front.rfind),
-        "Study": contents("study"),
+        "Study": [
+            *contents("study"),
+            {"section": "Experiments to run", "contents": pages("experiments")},
+            {"section": "The benchmarks' code", "contents": pages("benchmarks")},
+        ],
         "Course": contents("course"),
         "API": [
             "api/package.ipynb",

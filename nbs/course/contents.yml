@@ -9,6 +9,9 @@
 - course/6-choosing.ipynb
 - course/7-raters.ipynb
 - course/8-averages.ipynb
+- course/9-language-models.ipynb
+- course/10-judges.ipynb
+- course/project.ipynb
 - course/glossary.ipynb
 - section: Solutions
   contents:
@@ -22,3 +25,6 @@
     - course/solutions/6-choosing.ipynb
     - course/solutions/7-raters.ipynb
     - course/solutions/8-averages.ipynb
+    - course/solutions/9-language-models.ipynb
+    - course/solutions/10-judges.ipynb
+    - course/solutions/project.ipynb

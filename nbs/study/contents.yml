@@ -23,6 +23,7 @@
     - study/senses-uncertainty.ipynb
 - section: What we add
   contents:
+    - study/gains.ipynb
     - study/default.ipynb
     - study/beyond.ipynb
     - study/base-size.ipynb

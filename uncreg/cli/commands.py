@@ -124,7 +124,7 @@ def fit(
         Option(
             "--set",
             metavar="NAME=VALUE",
-            help="One of the method's settings, such as epochs=3. They are listed above.",
+            help="One of the method's settings, such as epochs=3. `uncreg fit --help` lists them.",
         ),
     ] = None,
     time: Time = None,

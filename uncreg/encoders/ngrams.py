@@ -6,7 +6,7 @@
 __all__ = ['Sparse', 'BUCKETS', 'MAX_CHARACTERS', 'Vectors', 'count_ngrams', 'TfIdf', 'overlap', 'ridge', 'sketch', 'Ngrams',
            'overlaps']
 
-# %% ../../nbs/api/encoders/ngrams.ipynb #049471c1
+# %% ../../nbs/api/encoders/ngrams.ipynb #4573c6ec
 import re
 import unicodedata
 import zlib
@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
 
 from ..core.arrays import Array, blocks
 from ..core.storage import stored
@@ -92,22 +93,14 @@ def overlap(first: Sparse, second: Sparse) -> Array:
     shares = [(own.power(2) * other.sign()).sum(1) for own, other in ((first, second), (second, first))]
     return np.column_stack([(first * second).sum(1), *np.sort(shares, axis=0)])
 
-# %% ../../nbs/api/encoders/ngrams.ipynb #c6893845
+# %% ../../nbs/api/encoders/ngrams.ipynb #6fda5773
 def _conjugate_gradients(design: Sparse, targets: Array, penalty: float) -> Array:
-    """The (features, outputs) ridge weights, with all outputs solved at once."""
-    residual = targets.astype(np.float32)
-    alpha, direction, squares = np.zeros_like(residual), residual.copy(), (residual**2).sum(0) + 1e-20
-    small_enough = 1e-3 * squares + 1e-19
-    for _ in range(100):
-        image = design @ (design.T @ direction) + penalty * direction
-        step = squares / ((direction * image).sum(0) + 1e-20)
-        alpha += step * direction
-        residual -= step * image
-        previous, squares = squares, (residual**2).sum(0) + 1e-20
-        if (squares < small_enough).all():
-            break
-        direction = residual + squares / previous * direction
-    return np.asarray(design.T @ alpha)
+    """The (features, outputs) ridge weights, to a residual of 3%, which is well within their noise."""
+    gram = LinearOperator(
+        (len(targets),) * 2, lambda v: design @ (design.T @ v) + penalty * v, dtype=np.float32
+    )
+    alphas = [cg(gram, column, rtol=0.001**0.5, maxiter=100)[0] for column in targets.astype(np.float32).T]
+    return np.asarray(design.T @ np.column_stack(alphas))
 
 
 def ridge(design: Sparse, targets: Array, weights: Array, penalty: float) -> Array:

@@ -23,7 +23,7 @@ from .differences import Differences, holm, rank_intervals
 from .intervals import MeanTable, interval, more_labels
 from .sample import ALL
 
-# %% ../../nbs/api/estimation/result.ipynb #e51a5f21
+# %% ../../nbs/api/estimation/result.ipynb #e113cbc6
 def check_width(width: float) -> float:
     """Return `width` if an interval could be that wide."""
     if not 0 < width < np.inf:
@@ -130,7 +130,7 @@ class Estimates:
 
     def plot(self) -> Any:
         """Draw the leaderboard or the trend, and return the Matplotlib figure."""
-        return self._reported("new_figure")
+        return self._reported("averages_figure")
 
     def report(self, path: str | Path) -> None:
         """Write the plot and the tables as one HTML page."""

@@ -6,7 +6,7 @@
 __all__ = ['TEN', 'EXPERIMENTS', 'SHOWN_ON', 'base_size', 'pass_counts', 'Experiment', 'experiment', 'page_of', 'pages',
            'page_runs']
 
-# %% ../../nbs/api/study/experiments.ipynb #be9f5c43
+# %% ../../nbs/api/study/experiments.ipynb #e65a1ad2
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 from ..core.errors import UncregError, suggestion
 from .classes.runs import baselines, class_runs, class_sets, ours, transformers
 from .controls import control_runs, unknown_tokens_runs
-from .defaults import coverage_runs, dev_runs, final_runs, tuned_run
+from .defaults import coverage_runs, dev_runs, difficulty_runs, final_runs, tuned_run
 from .departures import STEP_SETS, departure_runs, other_split_run, step_runs
 from .estimation import estimation_runs
 from .kinds import kinds_runs
@@ -30,7 +30,7 @@ from .store import Run
 from .systems import END_TO_END, PIPELINES, system_runs
 from .uses import RATED_SETS, USE_SETS, use_run
 
-# %% ../../nbs/api/study/experiments.ipynb #daab1c2f
+# %% ../../nbs/api/study/experiments.ipynb #592d6a4b
 TEN = *PIPELINES, *END_TO_END
 
 
@@ -182,6 +182,14 @@ EXPERIMENTS = {
                 for run in system_runs(p, "mlp-mc", "stsb", seeds=1, passes=passes)
             ]
         ),
+    ),
+    "gains": Experiment(
+        "what an error bar gains from sampling, from a curve of the mean and from the text",
+        lambda p: [
+            *difficulty_runs(p).values(),
+            *_grid(p, ["tuned", *TEN], difficulty_runs(p)),
+            *_grid(p, ["mlp-variance"], ["stsb"], seeds=1, passes=None),
+        ],
     ),
     "base-size": Experiment(
         "accuracy and calibration at once: tuned on encoders of the paper's size",

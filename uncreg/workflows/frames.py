@@ -22,7 +22,7 @@ from .export import export_model
 from .reading import Reading
 from .select import select_file
 
-# %% ../../nbs/api/workflows/frames.ipynb #dcb29104
+# %% ../../nbs/api/workflows/frames.ipynb #a45a2eaf
 @dataclass(frozen=True)
 class _Kept(Writing):
     """Keeps the columns that a command adds, in place of writing them."""
@@ -39,7 +39,7 @@ class _Kept(Writing):
 
 
 def _reading(flags: dict[str, Any], data: Any = None, model: Any = None) -> Reading:
-    """Take the flags that name columns out of `flags`. A model without names for its inputs reads them in order."""
+    """Take the flags that name columns out of `flags`. If the model or the table has no names, the inputs are read in order."""
     given = {role: flags.pop(role, ()) for role in [*(item.name for item in fields(Columns)), "target"]}
     names = {
         role: tuple(map(str, own if isinstance(own, list | tuple) else [own])) for role, own in given.items()
@@ -48,7 +48,8 @@ def _reading(flags: dict[str, Any], data: Any = None, model: Any = None) -> Read
     columns = Columns(**names)
     if model is not None and not columns.inputs:
         fitted = next(iter(open_models(model).values()))
-        if not fitted.columns.inputs and data.shape[1] == len(fitted.inputs.is_text):
+        is_unnamed = not fitted.columns.inputs or list(data) == list(range(data.shape[1]))
+        if is_unnamed and data.shape[1] == len(fitted.inputs.is_text):
             columns = Columns.of(fitted.inputs, list(map(str, data))).overridden(columns)
     return Reading(columns, targets=targets)
 

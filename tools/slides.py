@@ -1,0 +1,67 @@
+"""Turn a lesson into a deck for Quarto: its figures, formulas, lists and lead sentences, with the text as notes."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOM = 460  # characters on a slide
+HEADER = """---
+title: "{}"
+subtitle: "{}"
+suppress-bibliography: true
+format:
+  revealjs:
+    smaller: true
+    scrollable: true
+    slide-number: true
+    html-math-method: mathml
+---"""
+
+
+def blocks(lesson: Path, folder: Path) -> Iterator[str]:
+    """The lesson's paragraphs and outputs, in order, as Markdown. Its figures are written to `folder`."""
+    for place, cell in enumerate(json.loads(lesson.read_text(encoding="utf-8"))["cells"]):
+        if cell["cell_type"] == "markdown":
+            yield from re.sub(r"\[([^]\n]*)\]\([\w./#:-]+\)", r"\1", "".join(cell["source"])).split("\n\n")
+        for index, output in enumerate(cell.get("outputs", ())):
+            shown = {kind: "".join(content) for kind, content in output.get("data", {}).items()}
+            if "image/png" in shown:
+                image = folder / f"{lesson.stem}-{place}-{index}.png"
+                image.write_bytes(base64.b64decode(shown["image/png"]))
+                yield f"![]({image.name}){{.r-stretch}}"
+            elif "text/html" in shown:
+                yield f"```{{=html}}\n{shown['text/html']}\n```"
+
+
+def on_slide(block: str, following: str) -> str:
+    """What is shown of a block. Of a paragraph, that is its first sentence and any that leads into a formula."""
+    if block.startswith(("$$", "- ", "1. ", "|", "!", "`" * 3)):
+        return block
+    sentences = re.split(r"(?<=[.?])(?<!al\.) (?=[A-Z*@])", block)
+    leads_on = len(sentences) > 1 and following.startswith(("$$", "- ", "1. "))
+    return " ".join(sentences[:1] + sentences[-1:] * leads_on)
+
+
+def write_deck(lesson: Path, folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    title, question, *rest = blocks(lesson, folder)
+    rest = rest[: rest.index("## Exercises")]
+    parts, heading, used = (
+        [HEADER.format(title[2:].replace(".", ":", 1), question[2:])],
+        "## Aims",
+        float("inf"),
+    )
+    for block, following in zip(rest, [*rest[1:], ""], strict=True):
+        if block.startswith("#"):
+            heading, used = f"## {block.lstrip('# ')}", float("inf")
+            continue
+        shown, is_figure = on_slide(block, following), block.startswith("!")
+        size = 250 if block.startswith(("!", "`" * 3)) else 90 if block.startswith("$$") else len(shown)
+        if used + size > ROOM + 200 * block.startswith("$$"):  # a formula stays with the sentence before it
+            parts, used = [*parts, heading], 0
+        parts += [shown, f"::: notes\n{block}\n:::"] if shown != block else [shown]
+        used += size + 100 * is_figure
+    (deck := folder / f"{lesson.stem}.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+    return deck
