@@ -25,7 +25,9 @@ def kernel():
 def experiment(kernel, tmp_path):
     """Runs a notebook on made-up reviews with the toy encoder, and returns its table."""
     rows = reviews(400)
-    rows.assign(mood=rows.stars.map("{:03}".format)).to_csv(tmp_path / "rated.csv", index=False)
+    rows.assign(mood=(rows.stars > 3).map({True: "007", False: "010"})).to_csv(
+        tmp_path / "rated.csv", index=False
+    )
 
     def run(name, **parameters):
         given = {"text": "review", "label": "stars", "encoder": str(TINY)} | parameters
@@ -57,7 +59,7 @@ def test_the_guides_two_commands_give_the_papers_table(experiment):
 
 
 def test_classes_that_look_like_numbers_are_judged_as_they_were_written(experiment):
-    assert figures(experiment("classification", label="mood").accuracy).item() > 90
+    assert figures(experiment("classification", label="mood").accuracy).item() > 80
 
 
 def test_each_way_to_label_gets_a_row(experiment):

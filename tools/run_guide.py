@@ -17,7 +17,7 @@ TERMINAL = re.compile(r".*━.*\n|\x1b\[[?\d;]*[A-Za-z]|\r")  # progress bars, a
 
 
 def run_page(page: Path, folder: str) -> None:
-    notebook = nbformat.read(page, 4)  # type: ignore[no-untyped-call]
+    notebook = nbformat.read(page, 4)
     if any(cell.cell_type == "code" for cell in notebook.cells):
         NotebookClient(notebook, coalesce_streams=True).execute(cwd=folder)
         for output in (output for cell in notebook.cells for output in cell.get("outputs", ())):
