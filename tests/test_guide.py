@@ -89,7 +89,7 @@ def test_the_reference_is_that_of_todays_commands():
     [cell], names = code_cells("commands"), {}
     exec("".join(cell["source"]), names)
     assert saved_output(cell, "text/markdown") == "\n\n".join(names["parts"]), "run `make guide`"
-    assert "`--miss-rate`" in saved_output(cell, "text/markdown")
+    assert "`--miss-rate " in saved_output(cell, "text/markdown")
 
 
 def test_the_table_of_encoders_is_the_studys():

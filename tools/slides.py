@@ -13,6 +13,8 @@ subtitle: "{}"
 suppress-bibliography: true
 format:
   revealjs:
+    width: 1400
+    height: 790
     smaller: true
     scrollable: true
     slide-number: true
@@ -36,11 +38,13 @@ def blocks(lesson: Path, folder: Path) -> Iterator[str]:
 
 
 def on_slide(block: str, following: str) -> str:
-    """What is shown of a block. Of a paragraph, that is its first sentence and any that leads into a formula."""
+    """What is shown of a block. Of a paragraph, that is its first sentence, unless it leads into a formula."""
     if block.startswith(("$$", "- ", "1. ", "|", "!", "`" * 3)):
         return block
+    if following.startswith("$$"):
+        return block
     sentences = re.split(r"(?<=[.?])(?<!al\.) (?=[A-Z*@])", block)
-    leads_on = len(sentences) > 1 and following.startswith(("$$", "- ", "1. "))
+    leads_on = len(sentences) > 1 and following.startswith(("- ", "1. "))
     return " ".join(sentences[:1] + sentences[-1:] * leads_on)
 
 
@@ -59,7 +63,9 @@ def write_deck(lesson: Path, folder: Path) -> Path:
             continue
         shown, is_figure = on_slide(block, following), block.startswith("!")
         size = 250 if block.startswith(("!", "`" * 3)) else 90 if block.startswith("$$") else len(shown)
-        if used + size > ROOM + 200 * block.startswith("$$"):  # a formula stays with the sentence before it
+        if used + size > ROOM and not (
+            block.startswith("$$") and used < float("inf")
+        ):  # a formula stays with the sentence before it
             parts, used = [*parts, heading], 0
         parts += [shown, f"::: notes\n{block}\n:::"] if shown != block else [shown]
         used += size + 100 * is_figure
