@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOM = 460  # characters on a slide
+OUTPUTS = "!", "```"  # how a figure and a table begin
 HEADER = """---
 title: "{}"
 subtitle: "{}"
@@ -39,7 +40,7 @@ def blocks(lesson: Path, folder: Path) -> Iterator[str]:
 
 def on_slide(block: str, following: str) -> str:
     """What is shown of a block. Of a paragraph, that is its first sentence, unless it leads into a formula."""
-    if block.startswith(("$$", "- ", "1. ", "|", "!", "`" * 3)):
+    if block.startswith(("$$", "- ", "1. ", "|", *OUTPUTS)):
         return block
     if following.startswith("$$"):
         return block
@@ -52,22 +53,19 @@ def write_deck(lesson: Path, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     title, question, *rest = blocks(lesson, folder)
     rest = rest[: rest.index("## Exercises")]
-    parts, heading, used = (
-        [HEADER.format(title[2:].replace(".", ":", 1), question[2:])],
-        "## Aims",
-        float("inf"),
-    )
-    for block, following in zip(rest, [*rest[1:], ""], strict=True):
+    parts, heading = [HEADER.format(title[2:].replace(".", ":", 1), question[2:])], "## Aims"
+    used = ROOM
+    for before, block, following in zip(["#", *rest], rest, [*rest[1:], ""], strict=False):
         if block.startswith("#"):
-            heading, used = f"## {block.lstrip('# ')}", float("inf")
+            heading = f"## {block.lstrip('# ')}"
             continue
-        shown, is_figure = on_slide(block, following), block.startswith("!")
-        size = 250 if block.startswith(("!", "`" * 3)) else 90 if block.startswith("$$") else len(shown)
-        if used + size > ROOM and not (
-            block.startswith("$$") and used < float("inf")
-        ):  # a formula stays with the sentence before it
+        shown, is_output = on_slide(block, following), block.startswith(OUTPUTS)
+        size = 300 if is_output else 90 if block.startswith("$$") else len(shown)
+        # A formula stays with the sentence before it, and a figure or a table with the one after it.
+        stays = block.startswith("$$") or (before.startswith(OUTPUTS) and not is_output and size < 200)
+        if before.startswith("#") or (used + size > ROOM and not stays):
             parts, used = [*parts, heading], 0
         parts += [shown, f"::: notes\n{block}\n:::"] if shown != block else [shown]
-        used += size + 100 * is_figure
+        used += size
     (deck := folder / f"{lesson.stem}.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
     return deck

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Outputs', 'preview', 'spread_rows', 'new_figure']
 
-# %% ../../nbs/api/predictions/outputs.ipynb #04535354
+# %% ../../nbs/api/predictions/outputs.ipynb #a39651a0
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
+from ..core.errors import counted
 
 # %% ../../nbs/api/predictions/outputs.ipynb #32dc136e
 @dataclass(frozen=True)
@@ -63,11 +64,11 @@ class Outputs:
             values[name] = join([getattr(part, name) for part in parts])
         return cls(**values)
 
-# %% ../../nbs/api/predictions/outputs.ipynb #c511d500
+# %% ../../nbs/api/predictions/outputs.ipynb #dc535e81
 def preview(prediction: Any, columns: list[str], bars: str) -> str:
     """The first rows of a prediction, as HTML."""
     frame = prediction[:10].to_frame().filter(columns).replace("", np.nan).dropna(axis=1, how="all")
-    note = f"{len(prediction):,} rows, with 90% {bars}. <code>to_frame()</code> has them all."
+    note = f"{counted(len(prediction), 'row')}, with 90% {bars}. <code>to_frame()</code> has them all."
     table = frame.to_html(float_format="{:.3g}".format, na_rep="", border=0)
     return f'<div class="tex2jax_ignore mathjax_ignore">{table}<p>{note}</p></div>'
 
