@@ -40,9 +40,7 @@ def blocks(lesson: Path, folder: Path) -> Iterator[str]:
 
 def on_slide(block: str, following: str) -> str:
     """What is shown of a block. Of a paragraph, that is its first sentence, unless it leads into a formula."""
-    if block.startswith(("$$", "- ", "1. ", "|", *OUTPUTS)):
-        return block
-    if following.startswith("$$"):
+    if block.startswith(("$$", "- ", "1. ", "|", *OUTPUTS)) or following.startswith("$$"):
         return block
     sentences = re.split(r"(?<=[.?])(?<!al\.) (?=[A-Z*@])", block)
     leads_on = len(sentences) > 1 and following.startswith(("- ", "1. "))

@@ -6,7 +6,7 @@
 __all__ = ['CANDIDATES', 'SAMPLES', 'sample_of', 'on_dev', 'on_test', 'difficulty', 'dev_runs', 'final_runs', 'difficulty_runs',
            'tuned_run', 'coverage_runs']
 
-# %% ../../nbs/api/study/defaults.ipynb #7448dfaf
+# %% ../../nbs/api/study/defaults.ipynb #00f6c4d3
 import os
 import time
 from dataclasses import replace
@@ -19,6 +19,7 @@ from ..encoders.hub import DEFAULT_ENCODER, MINILM, MULTILINGUAL
 from ..models.estimators import TextRegressor
 from .coverage import COVERAGE_SETS, SIZES, coverage_run
 from .profiles import Profile
+from .sizes import TRANSLATION
 from .store import Result, Run
 from .systems import as_table, fitted_on, part_of, regressor, sentence_encoder
 
@@ -65,7 +66,7 @@ def difficulty(method: str, data: str, encoder: str, rows: int, device: str | No
         tables[part] = signs.add_prefix("difficulty_").rename_axis("row").reset_index()
     return tables, {}
 
-# %% ../../nbs/api/study/defaults.ipynb #8ab70096
+# %% ../../nbs/api/study/defaults.ipynb #fbbbf13f
 def _as_a_user_has_it(profile: Profile) -> Profile:
     if profile.rows:
         return profile
@@ -88,7 +89,7 @@ def dev_runs(profile: Profile) -> list[Run]:
 def final_runs(profile: Profile) -> list[Run]:
     """The default on the source paper's six sets and on VADER, and then the n-grams alone on Yelp."""
     own = _as_a_user_has_it(profile)
-    sets = "stsb", "ebmsass", "yelp", "wmt20-en-zh", "wmt20-ru-en", "wmt20-si-en", "vader"
+    sets = "stsb", "ebmsass", "yelp", *TRANSLATION, "vader"
     runs = [_run("on_test", profile, data, sentence_encoder(own, data), 400) for data in sets]
     return [*runs, _run("on_test", profile, "yelp", "none", 20)]
 
@@ -96,7 +97,7 @@ def final_runs(profile: Profile) -> list[Run]:
 def difficulty_runs(profile: Profile) -> dict[str, Run]:
     """The default's spread head, for each of the source paper's sets that has a dev split."""
     own = _as_a_user_has_it(profile)
-    sets = "stsb", "yelp", "wmt20-en-zh", "wmt20-ru-en", "wmt20-si-en"
+    sets = "stsb", "yelp", *TRANSLATION
     return {data: _run("difficulty", profile, data, sentence_encoder(own, data), 500) for data in sets}
 
 

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from ..data.splits import find_groups
@@ -27,7 +26,7 @@ from ..tables.columns import Columns
 from ..tasks.evaluation import task_named
 from ..workflows.reading import Reading
 
-# %% ../../nbs/api/study/own.ipynb #5ca99696
+# %% ../../nbs/api/study/own.ipynb #1a37b7e7
 class Part(NamedTuple):
     """The texts and labels of one split."""
 
@@ -39,7 +38,7 @@ def _read(path: str, text: str, label: str, classes: bool) -> pd.DataFrame:
     reading = Reading(Columns(text=tuple(str(text).split(",")), label=(str(label),)))
     task = task_named("classification" if classes else "regression")()
     examples = with_near_copies(reading.labelled(reading.table(path), task).examples)[0]
-    labels = examples.labels[:, 0, 0] if classes else np.nanmean(examples.labels[:, 0], axis=1)
+    labels = examples.labels[:, 0, 0] if classes else examples.scores
     texts = pd.DataFrame(examples.rows.texts).add_prefix("text")
     return texts.assign(label=labels, group=find_groups(examples.rows, examples.ids))
 
