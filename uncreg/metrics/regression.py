@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['pearson', 'spearman', 'rmse', 'cal', 'nlpd', 'surprise', 'nll', 'shp', 'kl_divergences', 'crps', 'coverage', 'width',
-           'interval_score', 'risk_coverage', 'aurc', 'nearest_level', 'agreement', 'rating_pairs',
+           'interval_scores', 'interval_score', 'risk_coverage', 'aurc', 'nearest_level', 'agreement', 'rating_pairs',
            'ranked_probability_scores', 'prmse']
 
 # %% ../../nbs/api/metrics/regression.ipynb #d10e6ded
@@ -118,7 +118,7 @@ def crps(prediction: Prediction, labels: Array) -> float:
     """The CRPS of the prediction's own distribution. With no spread it is the mean absolute error."""
     return float(prediction.distribution.crps(labels).mean())
 
-# %% ../../nbs/api/metrics/regression.ipynb #41827b48
+# %% ../../nbs/api/metrics/regression.ipynb #35e19d66
 def coverage(lower: Array, upper: Array, labels: Array, counts: Counts = None) -> Any:
     """The share of labels inside their interval, ends included."""
     return weighted_mean((lower <= labels) & (labels <= upper), counts)
@@ -129,8 +129,8 @@ def width(lower: Array, upper: Array, counts: Counts = None) -> Any:
     return weighted_mean(upper - lower, counts)
 
 
-def interval_score(lower: Array, upper: Array, labels: Array, level: float, counts: Counts = None) -> Any:
-    """The mean width, plus a charge for misses. Lower is better.
+def interval_scores(lower: Array, upper: Array, labels: Array, level: float) -> Array:
+    """Each interval's width, plus a charge for a miss. Lower is better.
 
     Parameters
     ----------
@@ -139,7 +139,12 @@ def interval_score(lower: Array, upper: Array, labels: Array, level: float, coun
         The share of labels that the intervals were meant to hold.
     """
     outside = np.maximum(lower - labels, 0) + np.maximum(labels - upper, 0)
-    return weighted_mean(upper - lower + 2 / (1 - level) * outside, counts)
+    return np.asarray(upper - lower + 2 / (1 - level) * outside)
+
+
+def interval_score(lower: Array, upper: Array, labels: Array, level: float, counts: Counts = None) -> Any:
+    """The mean of `interval_scores`."""
+    return weighted_mean(interval_scores(lower, upper, labels, level), counts)
 
 # %% ../../nbs/api/metrics/regression.ipynb #9c4de750
 def risk_coverage(prediction: Prediction, labels: Array) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PAPER_NAMES', 'title_of', 'Comparison', 'Judged', 'on_each_set']
 
-# %% ../../nbs/api/study/comparisons.ipynb #7622edd5
+# %% ../../nbs/api/study/comparisons.ipynb #7893d479
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -13,18 +13,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import root_mean_squared_error
 
 from ..calibration.probabilities import ProbabilityMap, fit_temperature
 from ..core.arrays import Array
 from ..core.errors import UncregError
 from ..predictions.classes import ClassPrediction
 from .book import Study
-from .measures import CONSTANT, constant_nlpd, resampled, resampled_ece, resampled_mean, rmse
+from .measures import CONSTANT, constant_nlpd, resampled, resampled_ece, resampled_mean
 from .splits import away_splits, part_of
 from .store import Run
 from .systems import Recipe, class_runs, class_sets, paper_size, recipes, system_runs
 
-# %% ../../nbs/api/study/comparisons.ipynb #2adc82c3
+# %% ../../nbs/api/study/comparisons.ipynb #901fb65c
 # The paper names a system differently from table to table; these patterns find it in each.
 PAPER_NAMES = {
     "cosine": "Cosine",
@@ -89,7 +90,10 @@ class Comparison:
         if not (tables := self.tables(method)):
             return {}
         labels, dev = self.study.labels(self.split), f"{self.data}.dev"
-        errors = [rmse(table, self.study.labels(dev)) for table in self.tables(method, dev)]
+        errors = [
+            root_mean_squared_error(self.study.labels(dev), table["mean"])
+            for table in self.tables(method, dev)
+        ]
         # Without a dev split, the error is that of the training rows that were held out.
         chosen = filter(None, map(self.study.chosen, self.runs(method)))
         errors = errors or [each.get("validation_rmse", 0) for each in chosen]
