@@ -2522,6 +2522,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                  'uncreg/study/experiments.py'),
                                           'uncreg.study.experiments._run': ( 'api/study/experiments.html#_run',
                                                                              'uncreg/study/experiments.py'),
+                                          'uncreg.study.experiments._seed_runs': ( 'api/study/experiments.html#_seed_runs',
+                                                                                   'uncreg/study/experiments.py'),
                                           'uncreg.study.experiments._usual': ( 'api/study/experiments.html#_usual',
                                                                                'uncreg/study/experiments.py'),
                                           'uncreg.study.experiments.awkward_runs': ( 'api/study/experiments.html#awkward_runs',

@@ -89,7 +89,7 @@ class Claim:
             for case, values in self.cases.items()
         ]
 
-# %% ../../nbs/api/study/book.ipynb #e5cda934
+# %% ../../nbs/api/study/book.ipynb #dfa9b2a5
 @cache
 def _published(name: str) -> pd.DataFrame:
     return pd.read_csv(checkout() / "reports" / "published" / f"{name}.csv")
@@ -209,7 +209,7 @@ class Study:
         )
         caption = "Each verdict, with the measured difference and its 95% interval."
         if table.case.str.endswith("*").any():
-            caption += r" A \* marks a small encoder or stand-in data, which can support a paper but not contradict it."
+            caption += r" A \* marks a small encoder or stand-in data, which can support a paper but not contradict it. Our own claims get no such benefit."
         return self._write(
             "verdicts", table, caption, view.agg("<br>".join).rename_axis("Claim").reset_index(name="Verdict")
         )

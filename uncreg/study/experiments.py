@@ -260,7 +260,7 @@ def unknown_tokens_runs(profile: Profile) -> list[Run]:
         for method in ("sparse-gp", "mlp")
     ]
 
-# %% ../../nbs/api/study/experiments.ipynb #5741151d
+# %% ../../nbs/api/study/experiments.ipynb #7d59ab1f
 def _full_size(profile: Profile) -> list[Run]:
     """In the order of what a run tells us for its cost, so that the queue is useful wherever it is stopped."""
     pairs, dense, others = ("stsb", "ebmsass"), ("mlp", "mlp-mc"), ("conv", "conv-mc", "mlp-bbb", "conv-bbb")
@@ -275,11 +275,7 @@ def _full_size(profile: Profile) -> list[Run]:
         *grid(profile, ["bayesian-linear"], TRANSLATION, **long_vectors(profile)),
         *pool_runs(profile, "wmt20-ru-en", large=True),
         *pool_runs(profile, "peerread", large=True),
-        *(
-            run
-            for method in dense
-            for run in system_runs(profile, method, "stsb", **more_seeds(profile, method))
-        ),
+        *_seed_runs(profile),
         *paper_size_runs(profile, others, sets),
     ]
 
@@ -292,6 +288,14 @@ def long_vectors(profile: Profile) -> dict[str, Any]:
 def more_seeds(profile: Profile, method: str) -> dict[str, Any]:
     """The options that give a system of STS-B the profile's seeds at the paper's size."""
     return paper_size(profile, method, "stsb") | {"seeds": profile.seeds}
+
+
+def _seed_runs(profile: Profile) -> list[Run]:
+    return [
+        run
+        for method in ("mlp", "mlp-mc")
+        for run in system_runs(profile, method, "stsb", **more_seeds(profile, method))
+    ]
 
 
 def stronger(profile: Profile) -> dict[str, Any]:
@@ -325,7 +329,7 @@ def _product(profile: Profile) -> list[Run]:
         *(detection_run(profile, data) for data in class_sets(profile)[:2]),
     ]
 
-# %% ../../nbs/api/study/experiments.ipynb #264005cd
+# %% ../../nbs/api/study/experiments.ipynb #e105108c
 @dataclass(frozen=True)
 class Experiment:
     """What `uncreg study NAME` computes.
@@ -381,6 +385,7 @@ EXPERIMENTS = {
             *default_runs(p, "defaults.difficulty").values(),
             *paper_size_runs(p, ["mlp", "mlp-mc", "sparse-gp"], WITH_DEV),
             *paper_size_runs(p, [*END_TO_END, "tuned"], ["stsb"]),
+            *_seed_runs(p),
             *grid(p, ["mlp", "quick", "tuned"], ["stsb"], encoder=p.encoder),  # the course reads the last two
             *grid(p, ["mlp-variance"], ["stsb"], seeds=1, passes=None),
             *(run for options in pass_counts(p) for run in system_runs(p, "mlp-mc", "stsb", **options)),
