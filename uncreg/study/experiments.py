@@ -329,7 +329,7 @@ def _product(profile: Profile) -> list[Run]:
         *(detection_run(profile, data) for data in class_sets(profile)[:2]),
     ]
 
-# %% ../../nbs/api/study/experiments.ipynb #e105108c
+# %% ../../nbs/api/study/experiments.ipynb #fb2ab154
 @dataclass(frozen=True)
 class Experiment:
     """What `uncreg study NAME` computes.
@@ -357,6 +357,7 @@ EXPERIMENTS = {
         lambda p: [
             *(run for data in GENERAL for method in END_TO_END[4:] for run in pool_runs(p, data, method)),
             *(run for data in TRANSLATION for run in pool_runs(p, data)),
+            *(run for data in ("wmt20-ru-en", "peerread") for run in pool_runs(p, data, large=True)),
         ],
     ),
     "encoders": Experiment(
