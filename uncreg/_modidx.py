@@ -2516,6 +2516,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'uncreg/study/experiments.py'),
                                           'uncreg.study.experiments._headline': ( 'api/study/experiments.html#_headline',
                                                                                   'uncreg/study/experiments.py'),
+                                          'uncreg.study.experiments._large_pools': ( 'api/study/experiments.html#_large_pools',
+                                                                                     'uncreg/study/experiments.py'),
                                           'uncreg.study.experiments._like': ( 'api/study/experiments.html#_like',
                                                                               'uncreg/study/experiments.py'),
                                           'uncreg.study.experiments._product': ( 'api/study/experiments.html#_product',

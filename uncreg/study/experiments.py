@@ -181,7 +181,7 @@ def estimation_runs(profile: Profile) -> list[Run]:
         for labels in counts[: 1 if profile.rows else None]
     ]
 
-# %% ../../nbs/api/study/experiments.ipynb #3781d64f
+# %% ../../nbs/api/study/experiments.ipynb #0ea8a861
 GENERAL = {"ebmsass": "stsb", "medsts": "stsb", "n2c2-sts": "stsb", "peerread": "yelp"}
 
 
@@ -194,6 +194,10 @@ def pool_runs(profile: Profile, data: str, method: str = "mlp-mc", large: bool =
     }
     kind = "pools.self_training" if data in GENERAL else "pools.translation_pool"
     return [Run(kind, arguments, 20 * base.seconds, family=base.family)] if is_supplied(data) else []
+
+
+def _large_pools(profile: Profile) -> list[Run]:
+    return [run for data in ("wmt20-ru-en", "peerread") for run in pool_runs(profile, data, large=True)]
 
 
 def sense_runs(profile: Profile) -> dict[str, Run]:
@@ -260,7 +264,7 @@ def unknown_tokens_runs(profile: Profile) -> list[Run]:
         for method in ("sparse-gp", "mlp")
     ]
 
-# %% ../../nbs/api/study/experiments.ipynb #7d59ab1f
+# %% ../../nbs/api/study/experiments.ipynb #0bc89c15
 def _full_size(profile: Profile) -> list[Run]:
     """In the order of what a run tells us for its cost, so that the queue is useful wherever it is stopped."""
     pairs, dense, others = ("stsb", "ebmsass"), ("mlp", "mlp-mc"), ("conv", "conv-mc", "mlp-bbb", "conv-bbb")
@@ -273,8 +277,7 @@ def _full_size(profile: Profile) -> list[Run]:
         *optimiser_runs(profile).values(),
         *unknown_tokens_runs(profile),
         *grid(profile, ["bayesian-linear"], TRANSLATION, **long_vectors(profile)),
-        *pool_runs(profile, "wmt20-ru-en", large=True),
-        *pool_runs(profile, "peerread", large=True),
+        *_large_pools(profile),
         *_seed_runs(profile),
         *paper_size_runs(profile, others, sets),
     ]
@@ -329,7 +332,7 @@ def _product(profile: Profile) -> list[Run]:
         *(detection_run(profile, data) for data in class_sets(profile)[:2]),
     ]
 
-# %% ../../nbs/api/study/experiments.ipynb #fb2ab154
+# %% ../../nbs/api/study/experiments.ipynb #86274583
 @dataclass(frozen=True)
 class Experiment:
     """What `uncreg study NAME` computes.
@@ -357,7 +360,7 @@ EXPERIMENTS = {
         lambda p: [
             *(run for data in GENERAL for method in END_TO_END[4:] for run in pool_runs(p, data, method)),
             *(run for data in TRANSLATION for run in pool_runs(p, data)),
-            *(run for data in ("wmt20-ru-en", "peerread") for run in pool_runs(p, data, large=True)),
+            *_large_pools(p),
         ],
     ),
     "encoders": Experiment(
