@@ -29,7 +29,13 @@ def shared_kernel() -> Iterator[Any]:
     folder = None
     with suppress(UncregError):  # a worker of a cluster has no checkout
         folder = str(checkout())
-    kernel.start_kernel(cwd=folder, extra_arguments=["--log-level=ERROR", "--HistoryManager.enabled=False"])
+    # In a kernel, tqdm asks for widgets, which a terminal could not show.
+    quiet = (
+        "--IPKernelApp.code_to_run=import warnings; warnings.filterwarnings('ignore', 'IProgress not found')"
+    )
+    kernel.start_kernel(
+        cwd=folder, extra_arguments=["--log-level=ERROR", "--HistoryManager.enabled=False", quiet]
+    )
     try:
         yield kernel
     finally:
