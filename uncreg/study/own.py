@@ -55,7 +55,11 @@ class NotebookRun:
         for run in self.store.runs():
             same_rows = all(run.arguments.get(name) == value for name, value in shared.items())
             if run.function == self.run.function and same_rows:
-                own = {name: str(value) for name, value in run.arguments.items() if name not in shared}
+                own = {
+                    name: "default" if value is None else str(value)
+                    for name, value in run.arguments.items()
+                    if name not in shared
+                }
                 found += [own | {"table": name} | measure(self.store.table(run, name)) for name in tables]
         frame = pd.DataFrame(found)
         alike = [name for name in frame.columns[: len(own) + 1] if frame[name].nunique() == 1]
